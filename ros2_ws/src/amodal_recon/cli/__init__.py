@@ -1,0 +1,1 @@
+"""The `amodal-recon` command."""

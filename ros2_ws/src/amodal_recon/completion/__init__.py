@@ -1,0 +1,1 @@
+"""Prediction of the surfaces that no sensor saw."""

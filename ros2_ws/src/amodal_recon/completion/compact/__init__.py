@@ -1,0 +1,1 @@
+"""The default completer: a small network that runs on a CPU."""

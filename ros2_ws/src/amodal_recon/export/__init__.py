@@ -1,0 +1,1 @@
+"""Files for people and planners: Nav2 maps, meshes and previews."""

@@ -1,0 +1,1 @@
+"""Poses, cameras, triangle meshes and the hash table that sparse grids share."""

@@ -1,0 +1,88 @@
+"""How kernels are compiled, cached and spread over threads."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Vector = tuple[Any, Any, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "amodal_recon"
+_digests: dict[str, str] = {}
+
+
+def _digest(function: Callable[..., Any]) -> str:
+    """A hash of a kernel's file and of the files of the kernels that it imports."""
+    if function.__module__ not in _digests:
+        callees = {
+            _digests.get(value.py_func.__module__, "")
+            for value in function.__globals__.values()
+            if numba.extending.is_jitted(value)
+        }
+        source = Path(function.__code__.co_filename).read_bytes()
+        digest = hashlib.sha256(source + "".join(sorted(callees)).encode())
+        _digests[function.__module__] = digest.hexdigest()[:16]
+    return _digests[function.__module__]
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Numba misses edits to a callee in another file, so each state of the source has its folder.
+    theirs = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(Path(theirs or _CACHE) / _digest(function))
+    try:
+        return numba.njit(
+            function,
+            nogil=True,
+            error_model="numpy",
+            fastmath={"contract", "reassoc", "arcp", "nsz"},  # NaN and infinity keep their meaning
+            no_cfunc_wrapper=True,
+            _nrt=False,  # no atomic reference counts in inner loops; callers allocate instead
+            **options,
+        )
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and cannot allocate arrays."""
+    return _compile(function, cache=True)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper that only kernels may call."""
+    return _compile(function, forceinline=True, no_cpython_wrapper=True)
+
+
+def default_threads() -> int:
+    """Up to four, which leaves a robot's other cores to its own software."""
+    return min(4, numba.config.NUMBA_NUM_THREADS)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(64, "amodal")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run jobs at once, the first on this thread, and return their results in order."""
+    others = [_pool().submit(job) for job in jobs[1:]]
+    return [jobs[0](), *(job.result() for job in others)]
+
+
+def spread(work: Callable[[int, int], Result], count: int, threads: int, least: int) -> list[Result]:
+    """Call `work(start, stop)` on consecutive parts of `count` items, each at least `least` long."""
+    parts = max(1, min(threads, count // least))
+    bounds = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    return together([partial(work, *bound) for bound in bounds])

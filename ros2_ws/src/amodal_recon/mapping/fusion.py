@@ -1,0 +1,109 @@
+"""Adds a frame to the map: free space first, then hits, so that a hit wins."""
+
+import math
+
+import numpy as np
+
+from amodal_recon.errors import InputError
+from amodal_recon.geometry.poses import invert, transform
+from amodal_recon.jit import Array, default_threads
+from amodal_recon.mapping import hits as h
+from amodal_recon.mapping.depth_fusion import fuse_depth
+from amodal_recon.mapping.scan_fusion import fuse_scan
+from amodal_recon.mapping.volume import Volume
+from amodal_recon.sensors.frames import DepthFrame, Frame
+from amodal_recon.settings import Settings
+
+MAX_RANGE_VOXELS = 1000
+TRACK_SPACING_M = 0.2
+INDOOR_VOXEL_M, OUTDOOR_VOXEL_M = 0.05, 0.1
+
+
+def suitable_voxel_m(frame: Frame) -> float:
+    """The voxel size for a map that starts with this frame."""
+    if isinstance(frame, DepthFrame) or frame.planar:
+        return INDOOR_VOXEL_M
+    ranges = np.linalg.norm(frame.points[::7], axis=1)
+    ranges = ranges[np.isfinite(ranges) & (ranges > 0)]
+    return OUTDOOR_VOXEL_M if np.sum(ranges > 10) > 0.1 * len(ranges) else INDOOR_VOXEL_M
+
+
+def range_m(frame: Frame, voxel_m: float, settings: Settings) -> tuple[float, float]:
+    """The nearest and furthest returns that count."""
+    if isinstance(frame, DepthFrame):
+        near, far = 0.1, 5.0
+    elif frame.planar or frame.from_camera:
+        near, far = 0.1, 8.0 if frame.planar else 5.0
+    else:
+        near, far = 0.5, 400 * voxel_m
+    far = settings.max_range or far
+    if far > MAX_RANGE_VOXELS * voxel_m:
+        raise InputError(
+            f"A range of {far:g} m is over {MAX_RANGE_VOXELS} voxels of {voxel_m:g} m: "
+            "lower --max-range or raise --voxel-size."
+        )
+    return near if settings.min_range is None else settings.min_range, far
+
+
+def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
+    """Returns the number of voxels in which the frame saw a surface."""
+    voxel_m, threads = volume.voxel_m, settings.threads or default_threads()
+    near_m, far_m = range_m(frame, voxel_m, settings)
+    x, y, z = (int(value // 8) * 8 for value in volume.to_voxels(frame.pose[:3, 3])[0])
+    anchor = x, y, z
+
+    def from_anchor(poses: Array) -> Array:
+        poses = np.array(poses, float, order="C")
+        poses[..., :3, 3] = poses[..., :3, 3] / voxel_m - anchor
+        return poses
+
+    _follow(volume, frame, settings)
+    if isinstance(frame, DepthFrame):
+        limits = near_m / voxel_m, far_m / voxel_m
+        hits = fuse_depth(volume, frame, anchor, from_anchor(frame.pose), limits, threads)
+        own_rgb = None
+    else:
+        limits = near_m / voxel_m, min(far_m, frame.reach_m) / voxel_m
+        poses = from_anchor(frame.sweep.poses if frame.sweep else frame.pose[None])
+        index = frame.sweep.index if frame.sweep else np.zeros(len(frame.points), np.uint8)
+        hits, samples = fuse_scan(volume, frame.points, index, anchor, poses, limits, threads)
+        own_rgb = None if frame.rgb is None else frame.rgb[samples]
+
+    colours = np.zeros((len(hits), 4), np.uint8)
+    if own_rgb is not None:
+        colours[:, :3], colours[:, 3] = own_rgb, 1
+    elif view := frame.colour:
+        image = np.require(view.rgb, np.uint8, "CW")
+        h.paint(hits, image, view.camera.intrinsics, invert(from_anchor(view.pose)), colours)
+    if frame.base is not None:
+        in_base_m = transform(invert(from_anchor(frame.base)), hits[:, :3]) * voxel_m
+        hits[_on_robot(in_base_m, settings), h.WEIGHT] = 0
+    h.add_hits(volume.edit(len(hits), len(hits)), anchor, hits, colours)
+    return int(np.count_nonzero(hits[:, h.WEIGHT]))
+
+
+def _on_robot(points_m: Array, settings: Settings) -> Array:
+    x, y, z = points_m.T
+    inside = np.zeros(len(x), bool)
+    corners = np.reshape(settings.footprint, (-1, 2))
+    for (x0, y0), (x1, y1) in zip(corners, np.roll(corners, 1, axis=0), strict=True):
+        if y0 != y1:  # odd crossings of the outline
+            inside ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
+    return (inside | (x * x + y * y < settings.robot_radius**2)) & (z < settings.robot_height)
+
+
+def _follow(volume: Volume, frame: Frame, settings: Settings) -> None:
+    """Extend the track, from which the ground is grown, and wind the odometer."""
+    x, y, _ = (frame.pose if frame.base is None else frame.base)[:3, 3]
+    z = frame.pose[2, 3]
+    if volume.track:
+        step_m = math.dist((x, y), volume.track[-1][:2])
+        if step_m < TRACK_SPACING_M:
+            return
+        volume.blocks.odometer[0] += step_m
+    ground_z = math.nan if frame.base is None else frame.base[2, 3]
+    if not isinstance(frame, DepthFrame) and frame.planar and abs(frame.pose[2, 2]) > 0.98:
+        # All that a level laser hits is an obstacle, however low it is mounted.
+        lowest = z - settings.max_step - volume.voxel_m
+        ground_z = min(np.nan_to_num(ground_z), lowest)
+    volume.track.append((float(x), float(y), float(z), float(ground_z)))

@@ -1,0 +1,1 @@
+"""Bags and dataset folders as streams of frames."""

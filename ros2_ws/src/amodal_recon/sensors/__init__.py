@@ -1,0 +1,1 @@
+"""ROS messages to posed frames: decoders, the transform buffer and the synchroniser."""

@@ -1,0 +1,61 @@
+"""Posed measurements: what every source gives and the map takes. The world has z up."""
+
+from dataclasses import dataclass
+
+from amodal_recon.geometry.cameras import Camera
+from amodal_recon.jit import Array
+
+NO_RETURN = 65534  # a depth pixel that saw nothing within any range
+
+
+@dataclass
+class ColourView:
+    rgb: Array  # (height, width, 3) uint8, undistorted
+    camera: Camera
+    pose: Array  # world from optical frame
+
+
+@dataclass(kw_only=True)
+class DepthFrame:
+    stamp_s: float
+    pose: Array  # world from optical frame
+    depth: Array  # (height, width) uint16 along the optical axis; 0 and 65535 hold no evidence
+    metres_per_unit: float
+    camera: Camera
+    colour: ColourView | None = None
+    base: Array | None = None  # world from the robot's base, where known
+
+
+@dataclass
+class Sweep:
+    """The sensor's motion during a scan."""
+
+    poses: Array  # (K <= 256, 4, 4) world from sensor
+    index: Array  # (N,) uint8: the pose of each point
+
+
+@dataclass(kw_only=True)
+class ScanFrame:
+    stamp_s: float
+    pose: Array  # world from sensor
+    points: Array  # (N, 3) float32 metres in the sensor's frame; non-finite ones are ignored
+    sweep: Sweep | None = None
+    rgb: Array | None = None  # (N, 3) uint8
+    colour: ColourView | None = None  # used where the points have no colour of their own
+    planar: bool = False  # a 2D laser
+    from_camera: bool = False  # the cloud of a depth camera, which has its short range
+    reach_m: float = float("inf")  # points further away only clear space, up to here
+    base: Array | None = None
+
+
+@dataclass
+class Jump:
+    """The estimate of the robot's pose jumped: what was fused so far has to follow."""
+
+    stamp_s: float
+    new_from_old: Array
+    robot: Array  # (3,) position under the old estimate
+    new_frame: bool  # the world frame itself changed, so nothing of this is drift
+
+
+Frame = DepthFrame | ScanFrame

@@ -1,0 +1,152 @@
+"""Every setting, defined once. Command options, YAML files and the reference come from here."""
+
+import difflib
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from amodal_recon.errors import InputError
+
+
+class Settings(BaseModel):
+    """Lengths are in metres. A setting left at None is chosen to suit the recording."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # The map
+    voxel_size: float | None = Field(
+        None,
+        ge=0.01,
+        le=1,
+        description="Voxel and grid cell size. Default: 0.05, or 0.1 for a 3D lidar in the open.",
+    )
+    max_range: float | None = Field(
+        None,
+        gt=0,
+        le=300,
+        description="Further returns only clear space. Default: 5 for depth cameras, 8 for laser "
+        "scans and 400 voxels for 3D lidar.",
+    )
+    min_range: float | None = Field(
+        None,
+        ge=0,
+        description="Nearer returns are ignored. Default: 0.1, or 0.5 for a 3D lidar.",
+    )
+    clear_no_return: bool = Field(
+        False, description="Clear space along rays that report +inf. Glass and black also do."
+    )
+    completer: Literal["compact", "none"] = Field(
+        "compact", description="What predicts hidden surfaces: compact or none."
+    )
+    weights: Path | None = Field(None, description="Weights to use in place of the shipped ones.")
+    threads: int | None = Field(
+        None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
+    )
+
+    # The robot
+    robot_height: float = Field(
+        1.2, gt=0, le=10, description="Surfaces up to this far above the ground are obstacles."
+    )
+    robot_radius: float = Field(
+        0.15,
+        ge=0,
+        le=5,
+        description="Returns this near the base frame's axis are the robot itself. Risk is "
+        "widened by it.",
+    )
+    footprint: tuple[float, ...] = Field(
+        (),
+        description="The robot's outline in its base frame, as x1,y1,x2,y2,...; returns inside it "
+        "are the robot itself.",
+    )
+    max_step: float = Field(0.07, gt=0, le=1, description="The highest step that it drives over.")
+    max_slope: float = Field(
+        0.25, ge=0, le=1, description="The steepest ground that it drives on, as rise over run."
+    )
+    unknown_risk: int = Field(
+        30, ge=1, le=98, description="The cost in `risk` of a cell of which nothing is known."
+    )
+
+    # The recording
+    topics: tuple[str, ...] = Field(
+        (), description="Range topics to fuse, comma-separated. Default: one for each sensor."
+    )
+    colour_topic: str | None = Field(
+        None, description="The image topic that colours the map. Default: each camera's own."
+    )
+    camera: Path | None = Field(
+        None, description="ROS calibration YAML for the depth images, in place of CameraInfo."
+    )
+    depth_scale: float | None = Field(
+        None,
+        gt=0,
+        description="Metres for each unit of depth. Default: 0.001 for 16-bit and 1 for float "
+        "messages, 0.0002 in TUM folders.",
+    )
+    body_axes: bool = Field(
+        False, description="Depth images name a body frame (x forward), as Gazebo's do."
+    )
+    poses: str | None = Field(
+        None,
+        description="Where poses come from: a TUM or KITTI file of the sensor's poses; 'static' "
+        "for a sensor that stood still; 'icp' for lidar odometry. Default: the recording's own, "
+        "else icp for a 3D lidar.",
+    )
+    world_frame: str | None = Field(
+        None, description="The frame to map in. Default: map, else odom, else the tree's root."
+    )
+    base_frame: str | None = Field(
+        None, description="The robot's frame. Default: base_footprint, else base_link."
+    )
+    sensor_frame: str | None = Field(
+        None, description="Where the rays of a cloud start, if it is not in its sensor's frame."
+    )
+    start: float = Field(0, ge=0, description="Seconds of the recording to skip.")
+    duration: float | None = Field(None, gt=0, description="Seconds to map. Default: all.")
+
+    def __init__(self, **values: Any) -> None:
+        """Raises InputError for a wrong name or value."""
+        for name in ("topics", "footprint"):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].translate(str.maketrans("[],", "   ")).split()
+        if isinstance(values.get("poses"), Path):
+            values["poses"] = str(values["poses"])
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0])) from None
+        if len(self.footprint) % 2 or len(self.footprint) in (2, 4):
+            raise InputError("The footprint needs x and y for each of three or more corners.")
+        if self.max_step >= self.robot_height:
+            raise InputError("max_step must be less than robot_height.")
+        if self.max_range is not None and (self.min_range or 0) >= self.max_range:
+            raise InputError("min_range must be less than max_range.")
+
+    @classmethod
+    def from_file(cls, path: str | Path, **overrides: Any) -> "Settings":
+        """Settings from a YAML file of `name: value` lines."""
+        values = read_yaml(Path(path))
+        named = {str(name).lower().replace("-", "_"): value for name, value in values.items()}
+        return cls(**{**named, **overrides})
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold `name: value` lines.")
+    return values or {}
+
+
+def _explain(error: Any) -> str:
+    name = str(error["loc"][0])
+    if error["type"] != "extra_forbidden":
+        return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}."
+    (nearest,) = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
+    return f"There is no setting {name!r}; did you mean {nearest!r}?"

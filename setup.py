@@ -1,0 +1,55 @@
+"""Package metadata for both pip and colcon, which cannot read a [project] table."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "amodal_recon"
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="A 3D mapper for ROS 2 robots that also maps what the sensor cannot see",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    package_dir={"": "ros2_ws/src"},
+    packages=find_packages("ros2_ws/src"),
+    package_data={NAME: ["py.typed"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/models", sorted(map(str, Path("models").glob("*.*")))),
+    ],
+    install_requires=[
+        "mcap>=1.2",
+        "numba>=0.59",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.8",
+        "plyfile>=1.0",
+        "pydantic>=2.5",
+        "pyyaml>=5.4",
+        "rich>=13",
+        "rosbags>=0.11,<0.12",
+        "safetensors>=0.4",
+        "scipy>=1.11",
+        "torch>=2.1",
+        "typer>=0.12",
+        "zstandard>=0.21",
+    ],
+    extras_require={
+        "odometry": ["kiss-icp>=1.2"],
+        "test": [
+            "colcon-core",
+            "colcon-python-setup-py",
+            "colcon-recursive-crawl",
+            "colcon-ros",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "ruff",
+            "types-PyYAML",
+        ],
+        "bench": ["octomap-python", "open3d", "trimesh"],
+    },
+    entry_points={"console_scripts": ["amodal-recon = amodal_recon.cli.main:main"]},
+)
