@@ -1,0 +1,88 @@
+"""Writing files so that they appear whole or not at all, and tensors with a format version."""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from amodal_recon.errors import InputError
+from amodal_recon.jit import Array
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder` only if the block succeeds."""
+    made = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+    try:
+        yield scratch
+        files = list(scratch.iterdir())
+        for file in files:
+            if (folder / file.name).is_dir():
+                raise InputError(f"{folder / file.name} is a folder: move it, or write elsewhere.")
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+        with _uninterrupted():
+            for file in files:
+                file.replace(folder / file.name)
+    finally:
+        shutil.rmtree(scratch)
+        if made and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and termination, so that old and new files are never left mixed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+def write_arrays(
+    path: Path, kind: str, version: int, arrays: dict[str, Array], facts: dict[str, Any]
+) -> None:
+    """Save contiguous arrays as safetensors, a format that holds no code."""
+    header = json.dumps({"format": kind, "version": version, **facts})
+    with staged(path.parent) as scratch:
+        (scratch / path.name).write_bytes(save(arrays, {"amodal_recon": header}))
+
+
+def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Array], dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            facts = json.loads((file.metadata() or {})["amodal_recon"])
+            if facts["format"] != kind:
+                raise InputError(f"{path} is a {facts['format']} file, not a {kind} file.")
+            if facts["version"] > version:
+                raise InputError(f"{path} was written by a newer release: upgrade amodal_recon.")
+            return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+    except OSError:
+        raise InputError(f"There is no readable {kind} file at {path}.") from None
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is not a {kind} file, or is cut short.") from None
