@@ -47,7 +47,11 @@ class Settings(BaseModel):
 
     # The robot
     robot_height: float = Field(
-        1.2, gt=0, le=10, description="Surfaces up to this far above the ground are obstacles."
+        1.2,
+        gt=0,
+        le=10,
+        description="Surfaces up to this far above the ground are obstacles. Unless set, it rises "
+        "to the robot's highest sensor.",
     )
     robot_radius: float = Field(
         0.15,

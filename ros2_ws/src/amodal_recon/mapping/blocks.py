@@ -159,3 +159,9 @@ def weaken(blocks: Blocks, block: int, index: int, misses: float) -> None:
         blocks.masks[block, OBSERVED, index >> 6] ^= 1 << (index & 63)
         see_through(blocks, block, index >> 6, 1 << (index & 63))
         touch(blocks, block)
+
+
+@inline
+def set_offset(blocks: Blocks, slot: int, offset: Vector) -> None:
+    for axis in range(3):  # rounding must not push the point into the next voxel
+        blocks.surfels[slot, OFFSET + axis] = min(max(offset[axis], 1e-4), 0.9999)

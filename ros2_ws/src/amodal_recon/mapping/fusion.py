@@ -10,7 +10,7 @@ from amodal_recon.jit import Array, default_threads
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.depth_fusion import fuse_depth
 from amodal_recon.mapping.scan_fusion import fuse_scan
-from amodal_recon.mapping.volume import Volume
+from amodal_recon.mapping.volume import Volume, Waypoint
 from amodal_recon.sensors.frames import DepthFrame, Frame
 from amodal_recon.settings import Settings
 
@@ -94,16 +94,21 @@ def _on_robot(points_m: Array, settings: Settings) -> Array:
 
 def _follow(volume: Volume, frame: Frame, settings: Settings) -> None:
     """Extend the track, from which the ground is grown, and wind the odometer."""
-    x, y, _ = (frame.pose if frame.base is None else frame.base)[:3, 3]
-    z = frame.pose[2, 3]
-    if volume.track:
-        step_m = math.dist((x, y), volume.track[-1][:2])
-        if step_m < TRACK_SPACING_M:
-            return
-        volume.blocks.odometer[0] += step_m
-    ground_z = math.nan if frame.base is None else frame.base[2, 3]
+    x, y, base_z = (frame.pose if frame.base is None else frame.base)[:3, 3].tolist()
+    sensor_z, odometer = float(frame.pose[2, 3]), volume.blocks.odometer
+    if frame.base is None:
+        base_z = math.nan
     if not isinstance(frame, DepthFrame) and frame.planar and abs(frame.pose[2, 2]) > 0.98:
-        # All that a level laser hits is an obstacle, however low it is mounted.
-        lowest = z - settings.max_step - volume.voxel_m
-        ground_z = min(np.nan_to_num(ground_z), lowest)
-    volume.track.append((float(x), float(y), float(z), float(ground_z)))
+        # All that a level laser hits is an obstacle, however it is mounted.
+        if frame.base is None:
+            base_z = 0.0 if sensor_z < settings.robot_height else sensor_z
+        base_z = min(base_z, sensor_z - settings.max_step - volume.voxel_m / 2)
+    if volume.track:
+        last = volume.track[-1]
+        step_m = math.dist((x, y), last[:2])
+        if step_m < TRACK_SPACING_M:
+            if math.isnan(last.base_z) or sensor_z - base_z > last.sensor_z - last.base_z + 0.1:
+                volume.track[-1] = last._replace(sensor_z=sensor_z, base_z=base_z)
+            return
+        odometer[0] += step_m
+    volume.track.append(Waypoint(x, y, sensor_z, base_z, frame.base_on_ground, float(odometer[0])))

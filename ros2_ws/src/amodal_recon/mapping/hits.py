@@ -139,10 +139,8 @@ def _blend(blocks: b.Blocks, slot: int, hits: Array, hit: int, offset: Vector) -
     normal = row(hits, hit, NORMAL)
     if dot(normal, old_normal) < -0.3:  # the far side of a thin board: do not cancel out
         normal = scale(normal, -1.0)
-    put(surfels, slot, b.OFFSET, along(old_offset, sub(offset, old_offset), share))
+    b.set_offset(blocks, slot, along(old_offset, sub(offset, old_offset), share))
     put(surfels, slot, b.NORMAL, along(old_normal, sub(normal, old_normal), share))
-    for axis in range(3):  # rounding must not push the point into the next voxel
-        surfels[slot, b.OFFSET + axis] = min(max(surfels[slot, b.OFFSET + axis], 1e-4), 0.9999)
     surfels[slot, b.THIN] += (hits[hit, THIN] - surfels[slot, b.THIN]) * share
     surfels[slot, b.WEIGHT] = min(weight, MAX_WEIGHT)
     surfels[slot, b.STRENGTH] = min(surfels[slot, b.STRENGTH] + HIT_STRENGTH, MAX_STRENGTH)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +26,17 @@ class State(IntEnum):
     UNKNOWN = b.UNKNOWN
 
 
+class Waypoint(NamedTuple):
+    """A place where the robot has been, in metres."""
+
+    x: float
+    y: float
+    sensor_z: float
+    base_z: float  # NaN where the robot has no base frame
+    base_on_ground: float  # 1 if the base frame is known to lie in the ground
+    travel: float  # the odometer
+
+
 @dataclass
 class Surfels:
     """The surface voxels of a map, by block."""
@@ -46,8 +58,8 @@ class Volume:
     def __init__(self, voxel_m: float) -> None:
         self.voxel_m = float(voxel_m)
         self.frame = "map"
-        # Where the sensors have been: x, y, z, and the z of the ground there or NaN.
-        self.track: list[tuple[float, float, float, float]] = []
+        self.track: list[Waypoint] = []
+        self.corrected_at_m = 0.0  # the odometer when the map was last re-posed
         self.blocks = b.Blocks(
             table=new_table(1),
             cells=np.zeros((1, 3), np.int32),

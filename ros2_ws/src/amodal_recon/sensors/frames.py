@@ -16,14 +16,19 @@ class ColourView:
 
 
 @dataclass(kw_only=True)
-class DepthFrame:
+class _Posed:
     stamp_s: float
-    pose: Array  # world from optical frame
+    pose: Array  # world from sensor; a camera has optical axes
+    colour: ColourView | None = None
+    base: Array | None = None  # world from the robot's base, where known
+    base_on_ground: bool = False  # true of base_footprint, but base_link may be anywhere
+
+
+@dataclass(kw_only=True)
+class DepthFrame(_Posed):
     depth: Array  # (height, width) uint16 along the optical axis; 0 and 65535 hold no evidence
     metres_per_unit: float
     camera: Camera
-    colour: ColourView | None = None
-    base: Array | None = None  # world from the robot's base, where known
 
 
 @dataclass
@@ -35,17 +40,13 @@ class Sweep:
 
 
 @dataclass(kw_only=True)
-class ScanFrame:
-    stamp_s: float
-    pose: Array  # world from sensor
+class ScanFrame(_Posed):
     points: Array  # (N, 3) float32 metres in the sensor's frame; non-finite ones are ignored
     sweep: Sweep | None = None
-    rgb: Array | None = None  # (N, 3) uint8
-    colour: ColourView | None = None  # used where the points have no colour of their own
+    rgb: Array | None = None  # (N, 3) uint8, used in place of `colour`
     planar: bool = False  # a 2D laser
     from_camera: bool = False  # the cloud of a depth camera, which has its short range
     reach_m: float = float("inf")  # points further away only clear space, up to here
-    base: Array | None = None
 
 
 @dataclass

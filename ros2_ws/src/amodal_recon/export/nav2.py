@@ -1,0 +1,30 @@
+"""Grids as the files that Nav2's map_server loads."""
+
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from amodal_recon.mapping.grids import FREE, OCCUPIED, Grids
+
+
+def write_grids(grids: Grids, folder: Path) -> None:
+    trinary = np.full(256, 205, np.uint8)
+    trinary[FREE], trinary[OCCUPIED] = 254, 0
+    for name, mode in (("map", "trinary"), ("completed_map", "trinary"), ("risk", "raw")):
+        values = getattr(grids, name).view(np.uint8)[::-1]  # an image starts at the highest y
+        with (folder / f"{name}.pgm").open("wb") as file:
+            file.write(b"P5\n%d %d\n255\n" % values.shape[::-1])
+            for line in values:
+                file.write((line if mode == "raw" else trinary[line]).tobytes())
+        description = {
+            "image": f"{name}.pgm",
+            "mode": mode,
+            "resolution": grids.resolution_m,
+            "origin": [*(round(value, 6) for value in grids.origin_m), 0.0],
+            "negate": 0,
+            "occupied_thresh": 0.65,
+            "free_thresh": 0.196,  # the usual 0.25 would load unknown as free
+        }
+        text = yaml.safe_dump(description, sort_keys=False, default_flow_style=None)
+        (folder / f"{name}.yaml").write_text(text)

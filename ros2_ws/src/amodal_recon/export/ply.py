@@ -1,0 +1,33 @@
+"""Meshes as binary PLY."""
+
+from pathlib import Path
+
+import numpy as np
+
+from amodal_recon.geometry.meshes import Mesh
+
+FLOAT_REACH_M = 8000  # float32 keeps a millimetre up to here
+
+
+def write_mesh(mesh: Mesh, path: Path) -> None:
+    """Written directly: plyfile takes a Python call for each face."""
+    far = np.abs(mesh.vertices_m).max(initial=0) > FLOAT_REACH_M
+    name, kind = ("double", "<f8") if far else ("float", "<f4")
+    vertices = np.empty(len(mesh.sources), [("at", kind, 3), ("rgb", "u1", 3), ("source", "u1")])
+    vertices["at"], vertices["rgb"] = mesh.vertices_m, mesh.colours
+    vertices["source"] = mesh.sources
+    faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
+    faces["count"], faces["corners"] = 3, mesh.faces
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        "comment source: 0 observed, 1 fitted, 2 predicted",
+        f"element vertex {len(vertices)}",
+        *(f"property {name} {axis}" for axis in "xyz"),
+        *(f"property uchar {field}" for field in ("red", "green", "blue", "source")),
+        f"element face {len(faces)}",
+        "property list uchar int vertex_indices",
+        "end_header\n",
+    ]
+    with path.open("wb") as file:
+        file.writelines(["\n".join(header).encode(), vertices.tobytes(), faces.tobytes()])

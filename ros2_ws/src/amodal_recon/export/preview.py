@@ -1,0 +1,82 @@
+"""preview.png: the mesh as observed and as completed, and the grid."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy.spatial import cKDTree
+
+from amodal_recon.export.rendering import render
+from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.jit import Array
+from amodal_recon.mapping.grids import FREE, OCCUPIED, UNKNOWN, Grids
+from amodal_recon.mapping.volume import State, Volume
+
+PANEL, BAR = 600, 40  # pixels
+CUT_ABOVE_SENSOR_M = 0.7  # what is higher would hide the floor
+INK, PAPER, FOG = (35, 35, 40), (255, 255, 255), (205, 208, 212)
+FITTED, PREDICTED, TRACK = (70, 190, 160), (90, 140, 255), (235, 110, 40)
+
+
+def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
+    track_m = np.array(volume.track)[:, :3]
+    colours = mesh.colours.astype(np.float32)
+    colours[mesh.sources == State.FITTED], colours[mesh.sources == State.PREDICTED] = FITTED, PREDICTED
+    nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2])[1]
+    low = mesh.vertices_m[:, 2] < track_m[nearest, 2] + CUT_ABOVE_SENSOR_M
+    faces = mesh.faces[low[mesh.faces].all(axis=1)]
+    observed = faces[(mesh.sources[faces] == State.OBSERVED).all(axis=1)]
+    meshes = render(mesh, colours, [observed, faces], PANEL, _yaw(mesh, track_m))
+
+    picture = np.full((PANEL + 2 * BAR, 3 * PANEL, 3), 255, np.uint8)
+    picture[BAR:-BAR] = np.hstack([*meshes, _grid_panel(grids, track_m)])
+    for panel, title in enumerate(("Observed", "Completed", "completed_map")):
+        _write(picture, title, panel * PANEL + 16, 28, 0.7)
+    keys = [("predicted", PREDICTED), ("occupied", INK), ("free", PAPER), ("unknown", FOG)]
+    for i, (name, colour) in enumerate([*keys, ("path", TRACK)]):
+        x, y = 2 * PANEL + 16 + 116 * i, PANEL + BAR + 12
+        cv2.rectangle(picture, (x, y), (x + 16, y + 16), colour, cv2.FILLED)
+        cv2.rectangle(picture, (x, y), (x + 16, y + 16), INK)
+        _write(picture, name, x + 22, y + 14, 0.5)
+    path.write_bytes(cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+
+
+def _yaw(mesh: Mesh, track_m: Array) -> float:
+    """Look the way that the sensor did, but from the side, to show what it could not see."""
+    if not len(mesh.sources):
+        return 0.0
+    x, y = mesh.vertices_m[:, :2].mean(axis=0) - track_m[:, :2].mean(axis=0)
+    return float(np.arctan2(y, x)) + 0.6
+
+
+def _write(picture: Array, text: str, x: int, y: int, size: float) -> None:
+    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, size, INK, 1, cv2.LINE_AA)
+
+
+def _grid_panel(grids: Grids, track_m: Array) -> Array:
+    # Classes in rising order, so that shrinking by the maximum keeps thin walls.
+    classes = (grids.map == FREE).view(np.uint8)
+    classes[grids.completed_map == OCCUPIED] = 2
+    classes[grids.map == OCCUPIED] = 3
+    x, y, width, height = cv2.boundingRect((grids.completed_map != UNKNOWN).view(np.uint8))
+    panel = np.full((PANEL, PANEL, 3), FOG, np.uint8)
+    if not width:
+        return panel
+    zoom = (PANEL - 40) / max(width, height)
+    shrink = np.ones((max(round(1 / zoom), 1),) * 2, np.uint8)
+    size = max(round(width * zoom), 1), max(round(height * zoom), 1)
+    classes = cv2.dilate(classes[y : y + height, x : x + width], shrink)
+    classes = cv2.resize(classes, size, interpolation=cv2.INTER_NEAREST)
+    left, top = (PANEL - size[0]) // 2, (PANEL - size[1]) // 2
+    palette = np.array([FOG, PAPER, PREDICTED, INK], np.uint8)
+    panel[top : top + size[1], left : left + size[0]] = palette[classes]
+    cells = (track_m[:, :2] - grids.origin_m) / grids.resolution_m - (x, y)
+    path = np.rint(cells * zoom + (left, top)).astype(np.int32)
+    cv2.polylines(panel, [path], False, TRACK, 2, cv2.LINE_AA)
+    cv2.circle(panel, path[0].tolist(), 4, TRACK, cv2.FILLED, cv2.LINE_AA)
+    panel = np.ascontiguousarray(panel[::-1])
+    bar_m = 10 ** np.floor(np.log10(0.4 * PANEL / zoom * grids.resolution_m))
+    end = 16 + round(bar_m / grids.resolution_m * zoom)
+    cv2.line(panel, (16, PANEL - 10), (end, PANEL - 10), INK, 2)
+    _write(panel, f"{bar_m:g} m", end + 6, PANEL - 5, 0.5)
+    return panel

@@ -1,0 +1,74 @@
+"""The map from above: its columns of voxels, in tiles of 8 x 8, with their surfels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from amodal_recon.geometry.cells import MISSING, find, number_cells
+from amodal_recon.jit import Array, inline, kernel
+from amodal_recon.mapping import blocks as b
+from amodal_recon.mapping.volume import Volume
+
+HEIGHT, SLOPE_X, SLOPE_Y, SOURCE, STRENGTH = range(5)  # columns of `surfels`
+
+
+class Columns(NamedTuple):
+    """Column 64 t + 8 y + x is cell (x, y) of tile t. Lengths are in voxels."""
+
+    table: Array  # (tile x, tile y, 0) -> tile
+    tiles: Array  # (T, 3) int32
+    tile_of_block: Array
+    starts: Array  # (64 T + 1,) into `surfels`
+    surfels: Array  # (N, 5) float32; slopes are infinite for what does not face up
+
+
+def columns_of(volume: Volume) -> Columns:
+    cells = volume.blocks.cells[: volume.block_count] * np.array([1, 1, 0], np.int32)
+    table, tile_of_block, firsts = number_cells(cells)
+    starts = np.zeros(64 * len(firsts) + 1, np.int64)
+    _sort(volume.blocks, tile_of_block, starts, np.empty((0, 5), np.float32))
+    starts = np.cumsum(starts)
+    surfels = np.empty((starts[-1], 5), np.float32)
+    _sort(volume.blocks, tile_of_block, starts, surfels)
+    return Columns(table, cells[firsts], tile_of_block, starts, surfels)
+
+
+@inline
+def place_of(columns: Columns, column: int) -> tuple[int, int]:
+    tile = column >> 6
+    return 8 * columns.tiles[tile, 0] + (column & 7), 8 * columns.tiles[tile, 1] + (column >> 3 & 7)
+
+
+@inline
+def column_at(columns: Columns, x: int, y: int) -> int:
+    tile = find(columns.table, (x >> 3, y >> 3, 0))
+    return MISSING if tile == MISSING else 64 * tile + 8 * (y & 7) + (x & 7)
+
+
+@inline
+def beside(columns: Columns, column: int, dx: int, dy: int) -> int:
+    if 0 <= (column & 7) + dx < 8 and 0 <= (column >> 3 & 7) + dy < 8:
+        return column + 8 * dy + dx
+    x, y = place_of(columns, column)
+    return column_at(columns, x + dx, y + dy)
+
+
+@kernel
+def _sort(blocks: b.Blocks, tile_of_block: Array, starts: Array, out: Array) -> None:
+    """With no room in `out`, count; then, given each column's end, fill it to its start."""
+    for block in range(len(tile_of_block)):
+        for z in range(8):
+            word = b.surface_word(blocks, block, z)
+            while word:
+                bit = b.lowest_bit(word)
+                word ^= 1 << bit
+                column, index = 64 * tile_of_block[block] + bit, 64 * z + bit
+                starts[column] += -1 if len(out) else 1
+                if len(out):
+                    at, surfel = starts[column], blocks.surfels[b.slot_of(blocks, block, index)]
+                    up = surfel[b.NORMAL + 2]
+                    out[at, HEIGHT] = b.point_of(blocks, block, index)[2]
+                    out[at, SLOPE_X] = -surfel[b.NORMAL] / up if up > 1e-3 else np.inf
+                    out[at, SLOPE_Y] = -surfel[b.NORMAL + 1] / up if up > 1e-3 else np.inf
+                    out[at, SOURCE] = b.state_of(blocks, block, index)
+                    out[at, STRENGTH] = surfel[b.STRENGTH]

@@ -1,0 +1,98 @@
+"""The volume file: safetensors, with the block masks and one row for each surface voxel."""
+
+from pathlib import Path
+
+import numpy as np
+
+from amodal_recon.errors import InputError
+from amodal_recon.files import read_arrays, write_arrays
+from amodal_recon.geometry.cells import cell_at
+from amodal_recon.jit import Array, kernel
+from amodal_recon.mapping import blocks as b
+from amodal_recon.mapping.volume import MAX_COORDINATE_VOXELS, Volume, Waypoint
+
+FORMAT, VERSION = "volume", 1
+FILE_NAME = "volume.safetensors"
+_LAYOUT = {
+    "cells": (np.int32, (3,)),
+    "masks": (np.int64, (4, 8)),
+    "travel": (np.float32, ()),
+    "surfels": (np.float32, (b.COLUMNS,)),
+    "colours": (np.uint8, (4,)),
+    "track": (np.float64, (len(Waypoint._fields),)),
+}
+
+
+def save_volume(volume: Volume, path: str | Path) -> None:
+    blocks, count, surfels = volume.blocks, volume.block_count, volume.surfels()
+    arrays = {
+        "cells": blocks.cells[:count],
+        "masks": blocks.masks[:count],
+        "travel": blocks.travel[:count],
+        "surfels": surfels.values,
+        "colours": surfels.colours,
+        "track": np.array(volume.track, float).reshape(-1, len(Waypoint._fields)),
+    }
+    facts = {
+        "voxel_m": volume.voxel_m,
+        "frame": volume.frame,
+        "corrected_at_m": volume.corrected_at_m,
+    }
+    write_arrays(Path(path), FORMAT, VERSION, arrays, facts)
+
+
+def load_volume(path: str | Path) -> Volume:
+    """Open a volume file, or the one in a folder that `replay` wrote."""
+    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    arrays, facts = read_arrays(path, FORMAT, VERSION)
+    try:
+        volume = Volume(facts["voxel_m"])
+        volume.frame, volume.corrected_at_m = str(facts["frame"]), float(facts["corrected_at_m"])
+        whole = 0.001 <= volume.voxel_m <= 10 and _is_sound(arrays)
+    except (KeyError, TypeError, ValueError):
+        whole = False
+    if whole:
+        cells, masks, travel, surfels, colours, track = (arrays[name] for name in _LAYOUT)
+        blocks = volume.edit(len(cells), len(surfels))
+        whole = _rebuild(blocks, cells, masks, len(surfels))
+    if not whole:
+        raise InputError(f"The volume file {path} is damaged.")
+    blocks.travel[: len(cells)] = travel
+    blocks.surfels[1 : len(surfels) + 1], blocks.colours[1 : len(surfels) + 1] = surfels, colours
+    volume.track = [Waypoint(*values) for values in track.tolist()]
+    blocks.odometer[0] = volume.track[-1].travel if volume.track else 0
+    return volume
+
+
+def _is_sound(arrays: dict[str, Array]) -> bool:
+    """Kernels do not check their indices, so all that they rely on is checked here."""
+    if any((arrays[name].dtype, arrays[name].shape[1:]) != kind for name, kind in _LAYOUT.items()):
+        return False
+    cells, masks, travel, surfels, colours, track = (arrays[name] for name in _LAYOUT)
+    return bool(
+        len(cells) == len(masks) == len(travel)
+        and len(surfels) == len(colours)
+        and np.all(np.abs(cells.astype(np.int64)) < MAX_COORDINATE_VOXELS / 8)
+        and np.all(np.abs(surfels) < 1e9)
+        and np.all((surfels[:, :3] >= 0) & (surfels[:, :3] < 1))
+        and np.all(np.abs(track[:, :3]) < 1e9)
+    )
+
+
+@kernel
+def _rebuild(blocks: b.Blocks, cells: Array, masks: Array, surfels: int) -> bool:
+    """Hand out surfel rows in the order in which they were saved."""
+    for block in range(len(cells)):
+        if b.add_block(blocks, cell_at(cells, block)) != block:
+            return False
+        for index in range(512):
+            for source in range(b.FREE):
+                if masks[block, source, index >> 6] >> (index & 63) & 1:
+                    if blocks.counts[b.SURFELS] > surfels:
+                        return False
+                    b.claim(blocks, block, index, source)
+                    b.touch(blocks, block)
+        for z in range(8):
+            free = masks[block, b.FREE, z] & ~b.surface_word(blocks, block, z)
+            blocks.masks[block, b.FREE, z] = free
+    return blocks.counts[b.SURFELS] == surfels + 1
