@@ -3,3 +3,8 @@
 
 class InputError(Exception):
     """Input or settings that cannot be used. The message names the cause and the fix."""
+
+
+def printable(text: str) -> str:
+    """Names in a recording must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -81,7 +81,9 @@ def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     return [jobs[0](), *(job.result() for job in others)]
 
 
-def spread(work: Callable[[int, int], Result], count: int, threads: int, least: int) -> list[Result]:
+def spread(
+    work: Callable[[int, int], Result], count: int, threads: int, least: int
+) -> list[Result]:
     """Call `work(start, stop)` on consecutive parts of `count` items, each at least `least` long."""
     parts = max(1, min(threads, count // least))
     bounds = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

@@ -89,14 +89,24 @@ class Settings(BaseModel):
         description="Metres for each unit of depth. Default: 0.001 for 16-bit and 1 for float "
         "messages, 0.0002 in TUM folders.",
     )
-    body_axes: bool = Field(
-        False, description="Depth images name a body frame (x forward), as Gazebo's do."
+    body_axes: bool | None = Field(
+        None,
+        description="A camera's data is optical but names a body frame (x forward), as in Gazebo. "
+        "Default: for images whose frame has z up.",
     )
     poses: str | None = Field(
         None,
         description="Where poses come from: a TUM or KITTI file of the sensor's poses; 'static' "
         "for a sensor that stood still; 'icp' for lidar odometry. Default: the recording's own, "
         "else icp for a 3D lidar.",
+    )
+    odometry_topic: str | None = Field(
+        None, description="The Odometry topic to use where tf has no poses."
+    )
+    transforms: tuple[str, ...] = Field(
+        (),
+        description="Fixed transforms to add or override, comma-separated, each as 'PARENT CHILD X "
+        "Y Z YAW PITCH ROLL' with angles in radians.",
     )
     world_frame: str | None = Field(
         None, description="The frame to map in. Default: map, else odom, else the tree's root."
@@ -115,8 +125,15 @@ class Settings(BaseModel):
         for name in ("topics", "footprint"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].translate(str.maketrans("[],", "   ")).split()
-        if isinstance(values.get("poses"), Path):
-            values["poses"] = str(values["poses"])
+        if isinstance(values.get("transforms"), str):
+            values["transforms"] = values["transforms"].split(",")
+        for name, words in (("poses", ("static", "icp")), ("completer", ("compact", "none"))):
+            if values.get(name) is not None:
+                text = str(values[name])
+                values[name] = text.lower() if text.lower() in words else text
+        for name in ("world_frame", "base_frame", "sensor_frame"):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].lstrip("/")
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -127,6 +144,23 @@ class Settings(BaseModel):
             raise InputError("max_step must be less than robot_height.")
         if self.max_range is not None and (self.min_range or 0) >= self.max_range:
             raise InputError("min_range must be less than max_range.")
+        self.given_transforms()
+
+    def given_transforms(self) -> list[tuple[tuple[str, str], list[float]]]:
+        """Each one's parent and child, and its six numbers."""
+        parsed = []
+        for text in self.transforms:
+            words = text.split()
+            try:
+                numbers = [float(word) for word in words[2:]]
+            except ValueError:
+                numbers = []
+            if len(numbers) != 6 or not all(abs(number) < 2e7 for number in numbers):
+                raise InputError(
+                    f"The transform {text!r} is not 'PARENT CHILD X Y Z YAW PITCH ROLL'."
+                )
+            parsed.append(((words[0].lstrip("/"), words[1].lstrip("/")), numbers))
+        return parsed
 
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> "Settings":

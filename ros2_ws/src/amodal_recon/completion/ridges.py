@@ -54,7 +54,9 @@ def _climb(padded: Array, probability: Array, cells: Array, out: Array) -> int:
         sharpest = max(rows[0][0], rows[1][1], rows[2][2])
         if sharpest < 0.03:
             continue
-        normal = unit(rows[0] if rows[0][0] == sharpest else rows[1 if rows[1][1] == sharpest else 2])
+        normal = unit(
+            rows[0] if rows[0][0] == sharpest else rows[1 if rows[1][1] == sharpest else 2]
+        )
         shift = max(-min(rows[0][0], rows[1][1], rows[2][2]), 0.0)
         for _ in range(6):  # power iteration, shifted so that a valley cannot win
             normal = unit(along(_times(rows, normal), normal, shift))

@@ -91,4 +91,6 @@ def _read_free(blocks: b.Blocks, corner: Vector, cell: float, free: Array) -> No
                     block = find(blocks.table, last)
                 if block != MISSING:
                     index = b.index_in_block(voxel)
-                    free[y, x, half >> 1] += blocks.masks[block, b.FREE, index >> 6] >> (index & 63) & 1
+                    free[y, x, half >> 1] += (
+                        blocks.masks[block, b.FREE, index >> 6] >> (index & 63) & 1
+                    )

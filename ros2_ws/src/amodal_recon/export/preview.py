@@ -21,7 +21,10 @@ FITTED, PREDICTED, TRACK = (70, 190, 160), (90, 140, 255), (235, 110, 40)
 def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
     track_m = np.array(volume.track)[:, :3]
     colours = mesh.colours.astype(np.float32)
-    colours[mesh.sources == State.FITTED], colours[mesh.sources == State.PREDICTED] = FITTED, PREDICTED
+    colours[mesh.sources == State.FITTED], colours[mesh.sources == State.PREDICTED] = (
+        FITTED,
+        PREDICTED,
+    )
     nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2])[1]
     low = mesh.vertices_m[:, 2] < track_m[nearest, 2] + CUT_ABOVE_SENSOR_M
     faces = mesh.faces[low[mesh.faces].all(axis=1)]

@@ -79,7 +79,9 @@ def _query(
                     word ^= 1 << bit
                     gap = sub(point, b.point_of(blocks, block, 64 * z + bit))
                     strength = blocks.surfels[b.slot_of(blocks, block, 64 * z + bit), b.STRENGTH]
-                    if dot(gap, gap) < best and (observed >> bit & 1 or strength >= MESHED_PROBABILITY):
+                    if dot(gap, gap) < best and (
+                        observed >> bit & 1 or strength >= MESHED_PROBABILITY
+                    ):
                         best, best_block, best_index = dot(gap, gap), block, 64 * z + bit
         out[i, 0], out[i, 4] = limit, b.UNKNOWN
         if best_block == MISSING:
@@ -91,5 +93,10 @@ def _query(
         gap = sub(gap, scale(aside, min(PATCH_RADIUS / math.sqrt(dot(aside, aside) + 1e-12), 1.0)))
         if dot(gap, gap) < limit * limit:
             out[i, 0], source = math.sqrt(dot(gap, gap)), b.state_of(blocks, best_block, best_index)
-            put(out, i, 1, unit(gap) if out[i, 0] > 1e-6 else scale(normal, math.copysign(1, height)))
+            put(
+                out,
+                i,
+                1,
+                unit(gap) if out[i, 0] > 1e-6 else scale(normal, math.copysign(1, height)),
+            )
             out[i, 4] = -1 if source == b.OBSERVED and height < 0 else source

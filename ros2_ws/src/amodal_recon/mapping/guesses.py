@@ -41,6 +41,12 @@ def write_guess(volume: Volume, guess: Guess) -> None:
     _stamp(blocks, int(guess.source), low, high, patches, width, across, echo)
 
 
+def forget_guesses(volume: Volume, source: State) -> None:
+    blocks, count = volume.edit(), volume.block_count
+    blocks.changed[:count][blocks.masks[:count, source].any(axis=1)] = volume.revision
+    blocks.masks[:count, source] = 0
+
+
 @inline
 def _inside(voxel: Vector, low: Array, high: Array) -> bool:
     x, y, z = voxel

@@ -15,42 +15,46 @@ DRIFT_M, DRIFT_RAD = 0.05, 0.005
 TURN_REACH_M = 10.0  # of travel; an error of heading now says little about older places
 
 
-def repose(volume: Volume, jump: Jump) -> Volume:
-    """The map under the new estimate. Guesses are dropped."""
-    moved = Volume(volume.voxel_m)
-    moved.frame = volume.frame
-    if not volume.track:
-        return moved
-    track = np.array(volume.track)
-    moves = _moves(track[:, -1], volume.corrected_at_m, jump)
+class Correction:
+    """How each part of a map has to move. What was seen before `settled_m` of travel stays."""
 
-    def moves_at(travel_m: Array) -> Array:
-        return moves[np.searchsorted(track[:, -1], travel_m - 0.05).clip(0, len(track) - 1)]
+    def __init__(self, volume: Volume, jump: Jump, settled_m: float = -1.0) -> None:
+        self._volume = volume
+        self._travel_m = np.array([point.travel for point in volume.track])
+        self._moves = _moves(self._travel_m, volume.corrected_at_m, jump)
+        self._moves[self._travel_m < settled_m] = np.eye(4)
 
-    count = volume.block_count
-    forward = moves_at(volume.blocks.travel[:count])
-    forward[:, :3, 3] /= volume.voxel_m
-    for start in range(0, count, 4096):  # each can reach 27 blocks; reserve for a few at a time
-        part = forward[start : start + 4096]
-        _move_free(volume.blocks, start, part, poses.invert(part), moved.edit(27 * len(part)))
+    def at(self, travel_m: Array) -> Array:
+        """(N, 4, 4) new from old, for what was seen at these odometer readings."""
+        waypoints = np.searchsorted(self._travel_m, travel_m - 0.05)
+        return self._moves[np.minimum(waypoints, len(self._moves) - 1)]
 
-    surfels = volume.surfels()
-    seen = np.flatnonzero(surfels.sources == State.OBSERVED)
-    for part in np.array_split(seen, len(seen) // 50_000 + 1):
-        values = surfels.values[part]
-        each = moves_at(values[:, b.TRAVEL])
-        points_m = np.einsum("nij,nj->ni", each[:, :3, :3], surfels.points_m[part]) + each[:, :3, 3]
-        normals = values[:, b.NORMAL : b.NORMAL + 3]
-        normals[:] = np.einsum("nij,nj->ni", each[:, :3, :3], normals)
-        blocks = moved.edit(len(part), len(part))
-        _add_surfels(blocks, moved.to_voxels(points_m), values, surfels.colours[part])
+    def moved(self) -> Volume:
+        """The map under the new estimate. Guesses are dropped."""
+        old, new = self._volume, Volume(self._volume.voxel_m)
+        for start in range(0, old.block_count, 2048):  # a few at a time: each can reach 27 blocks
+            forward = self.at(old.blocks.travel[start : min(start + 2048, old.block_count)])
+            forward[:, :3, 3] /= old.voxel_m
+            blocks = new.edit(27 * len(forward))
+            _move_free(old.blocks, start, forward, poses.invert(forward), blocks)
 
-    for pose, point in zip(moves, volume.track, strict=True):
-        x, y, z = poses.transform(pose, np.array(point[:3])).tolist()
-        base_z = point.base_z + z - point.sensor_z
-        moved.track.append(point._replace(x=x, y=y, sensor_z=z, base_z=base_z))
-    moved.corrected_at_m = moved.blocks.odometer[0] = volume.track[-1].travel
-    return moved
+        surfels = old.surfels()
+        seen = np.flatnonzero(surfels.sources == State.OBSERVED)
+        for part in np.array_split(seen, len(seen) // 50_000 + 1):
+            values = surfels.values[part]
+            each, normals = self.at(values[:, b.TRAVEL]), values[:, b.NORMAL : b.NORMAL + 3]
+            normals[:] = np.einsum("nij,nj->ni", each[:, :3, :3], normals)
+            turned_m = np.einsum("nij,nj->ni", each[:, :3, :3], surfels.points_m[part])
+            points = new.to_voxels(turned_m + each[:, :3, 3])
+            _add_surfels(new.edit(len(part), len(part)), points, values, surfels.colours[part])
+
+        for pose, point in zip(self._moves, old.track, strict=True):
+            x, y, z = poses.transform(pose, np.array(point[:3])).tolist()
+            base_z = point.base_z + z - point.sensor_z
+            new.track.append(point._replace(x=x, y=y, sensor_z=z, base_z=base_z))
+        new.frame = old.frame
+        new.corrected_at_m = new.blocks.odometer[0] = old.track[-1].travel
+        return new
 
 
 def _moves(travel_m: Array, corrected_at_m: float, jump: Jump) -> Array:
@@ -58,7 +62,9 @@ def _moves(travel_m: Array, corrected_at_m: float, jump: Jump) -> Array:
     shift = poses.transform(jump.new_from_old, jump.robot) - jump.robot
     turn = Rotation.from_matrix(jump.new_from_old[:3, :3]).as_rotvec()
     since_m, age_m = travel_m[-1] - corrected_at_m, travel_m[-1] - travel_m
-    drifted = np.linalg.norm(shift) < DRIFT_M * since_m and np.linalg.norm(turn) < DRIFT_RAD * since_m
+    drifted = (
+        np.linalg.norm(shift) < DRIFT_M * since_m and np.linalg.norm(turn) < DRIFT_RAD * since_m
+    )
     if jump.new_frame or not drifted:
         return np.tile(jump.new_from_old, (len(travel_m), 1, 1))
     # Drift built up on the way: the older a place, the less of the correction it needs.

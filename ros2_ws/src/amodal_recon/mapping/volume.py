@@ -83,6 +83,14 @@ class Volume:
         """Rises with every change."""
         return int(self.blocks.counts[b.REVISION])
 
+    def start_new_run(self) -> float:
+        """Wind the odometer on, and return a reading between the earlier run's and the next."""
+        if not self.track:
+            return -1.0
+        self.corrected_at_m = self.blocks.odometer[0] = self.track[-1].travel + 1
+        self.track.append(self.track[-1]._replace(travel=self.corrected_at_m))
+        return self.corrected_at_m - 0.5
+
     def edit(self, blocks: int = 0, surfels: int = 0) -> b.Blocks:
         """Start a change that adds at most so many blocks and surfels, and make room for it."""
         old, grown = self.blocks, {}
@@ -110,7 +118,9 @@ class Volume:
             raise InputError(f"Points must have the shape (N, 3), not {points.shape}.")
         if not np.all(np.abs(points) < MAX_COORDINATE_VOXELS):
             limit_km = MAX_COORDINATE_VOXELS * self.voxel_m / 1000
-            raise InputError(f"Positions must be finite and within {limit_km:.0f} km of the origin.")
+            raise InputError(
+                f"Positions must be finite and within {limit_km:.0f} km of the origin."
+            )
         return points
 
     def states(self, points_m: ArrayLike) -> Array:

@@ -6,6 +6,7 @@ from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 
 NO_RETURN = 65534  # a depth pixel that saw nothing within any range
+SWEEP_POSES = 128  # leaves under a milliradian of a fast turn
 
 
 @dataclass
@@ -19,6 +20,7 @@ class ColourView:
 class _Posed:
     stamp_s: float
     pose: Array  # world from sensor; a camera has optical axes
+    sensor: str = "sensor"  # its topic, or another name
     colour: ColourView | None = None
     base: Array | None = None  # world from the robot's base, where known
     base_on_ground: bool = False  # true of base_footprint, but base_link may be anywhere

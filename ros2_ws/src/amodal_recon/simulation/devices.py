@@ -10,11 +10,10 @@ from numpy.random import Generator
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
-from amodal_recon.sensors.frames import ColourView, DepthFrame, ScanFrame, Sweep
+from amodal_recon.sensors.frames import SWEEP_POSES, ColourView, DepthFrame, ScanFrame, Sweep
 from amodal_recon.simulation.scene import Scene
 
 LIGHT = np.array([0.35, 0.5, 0.79])
-SWEEP_POSES = 128
 
 
 def _misjudge(pose: Array, error_m: float, rng: Generator) -> Array:

@@ -271,7 +271,9 @@ def oddment(rng: Generator) -> Shape:
     if kind == 1:
         shape.turned(0, 0, [(radius * 0.6, 0), (radius * 0.8, 0.3), (0.02, 0.3), (0.02, 0.5)])
         shape.colour = (0.3, 0.55, 0.3)
-        return shape.turned(0, 0, [(0.05, 0.5), (radius * 1.5, 0.5 + height), (0.1, 2 * height + 0.5)])
+        return shape.turned(
+            0, 0, [(0.05, 0.5), (radius * 1.5, 0.5 + height), (0.1, 2 * height + 0.5)]
+        )
     if kind == 2:
         stem = [(0.14, 0), (0.012, 0.03), (0.012, height + 0.9)]
         return shape.turned(0, 0, [*stem, (radius, height + 0.9), (radius * 0.6, height + 1.15)])

@@ -1,0 +1,102 @@
+"""The commands. Each imports the library only when it runs, so that --help is quick."""
+
+import signal
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from amodal_recon.cli.options import with_settings
+from amodal_recon.errors import InputError, printable
+from amodal_recon.settings import Settings
+
+app = typer.Typer(
+    help="Map what a robot sees, and what it cannot see.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Source = Annotated[Path, typer.Argument(help="A bag, an RGB-D folder or a folder of lidar scans.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+
+
+class Model(str, Enum):
+    compact = "compact"
+
+
+@app.command()
+@with_settings
+def replay(
+    settings: Settings,
+    recording: Source,
+    output: Output,
+    resume: Annotated[Path | None, typer.Option(help="An earlier output to map on from.")] = None,
+) -> None:
+    """Turn a recording into a completed mesh and Nav2 grids."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_report
+
+    with progress_bars() as progress:
+        report = api.replay(recording, output, settings, resume, progress)
+    show_report(report, output)
+
+
+@app.command()
+@with_settings
+def inspect(settings: Settings, recording: Source) -> None:
+    """Say what a recording holds, what replay would use, and what is wrong."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import show_survey
+
+    survey = api.inspect(recording, settings)
+    show_survey(survey)
+    if survey.problems:
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_settings
+def demo(settings: Settings, output: Output = Path("out/demo"), seed: Seed = 0) -> None:
+    """Map a simulated drive through a furnished flat."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_report
+
+    with progress_bars() as progress:
+        report = api.demo(output, settings, seed, progress)
+    show_report(report, output)
+
+
+@app.command()
+def train(
+    model: Model,
+    output: Output = Path("out/training"),
+    steps: Annotated[int, typer.Option(min=1, help="In all, counting earlier runs.")] = 5000,
+    meshes: Annotated[Path | None, typer.Option(help="A folder of PLY furniture.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Train a completer on simulated rooms. Run it again to go on from its checkpoint."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars
+
+    with progress_bars() as progress:
+
+        def on_step(step: int, loss: float) -> None:
+            progress(f"Training {model.value}", step, steps)
+            if step % 100 == 0:
+                print(f"step {step}: loss {loss:.4f}", flush=True)
+
+        weights = api.train(output, steps, meshes, seed, on_step)
+    print(f"The weights are in {weights}; use them with --weights.")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {printable(str(error))}")
+    except MemoryError:
+        sys.exit("Error: Out of memory: raise --voxel-size, or lower --max-range or --duration.")

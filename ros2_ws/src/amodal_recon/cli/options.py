@@ -1,0 +1,46 @@
+"""Makes an option of every setting."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from amodal_recon.settings import Settings
+
+
+def _option(name: str, kind: Any, description: str, **more: Any) -> inspect.Parameter:
+    option = typer.Option(help=description, show_default=False, rich_help_panel="Settings", **more)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
+    )
+
+
+def describe(name: str) -> str:
+    field = Settings.model_fields[name]
+    unset = field.default is None or field.default is False or field.default == ()
+    return f"{field.description}{'' if unset else f' Default: {field.default}.'}"
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `settings` parameter by --config and an option for each setting."""
+    options = [_option("config", Path | None, "A YAML file of settings; options override it.")]
+    for name, field in Settings.model_fields.items():
+        if field.annotation in (bool, bool | None):
+            options.append(_option(name, bool | None, describe(name)))
+        else:  # as text, so that a wrong value gets the same message as it does in a file
+            options.append(_option(name, str | None, describe(name), metavar="VALUE"))
+
+    @functools.wraps(command)
+    def run(config: Path | None, **arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in Settings.model_fields}
+        given = {name: value for name, value in given.items() if value is not None}
+        settings = Settings.from_file(config, **given) if config else Settings(**given)
+        command(settings=settings, **arguments)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    run.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
+    return run

@@ -1,0 +1,48 @@
+"""report.json: what was mapped, skipped and assumed."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.mapping.grids import FREE, OCCUPIED, Grids
+from amodal_recon.mapping.volume import State
+
+
+@dataclass
+class Report:
+    recording: str
+    poses: str  # where they came from
+    frame: str  # of the map
+    voxel_m: float
+    frames: dict[str, int]  # fused, by sensor
+    skipped: dict[str, int]  # frames, by reason
+    notices: list[str]
+    surface_m2: dict[str, float]  # by source
+    cells: dict[str, int]
+    seconds: dict[str, float]  # by stage
+    settings: dict[str, Any]
+    version: int = 1
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+
+def surface_m2(mesh: Mesh) -> dict[str, float]:
+    totals = np.zeros(3)
+    for faces in np.array_split(mesh.faces, len(mesh.faces) // 100_000 + 1):
+        a, b, c = (mesh.vertices_m.take(corner, axis=0) for corner in faces.T)
+        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
+        totals += np.bincount(mesh.sources[faces].max(axis=1), areas, 3)
+    return {State(i).name.lower(): round(float(total), 2) for i, total in enumerate(totals)}
+
+
+def count_cells(grids: Grids) -> dict[str, int]:
+    return {
+        "free": int(np.count_nonzero(grids.map == FREE)),
+        "occupied": int(np.count_nonzero(grids.map == OCCUPIED)),
+        "predicted": int(np.count_nonzero(grids.completed_map != grids.map)),
+    }

@@ -1,0 +1,101 @@
+"""The stages wired together: frames in; a completed map, its mesh and its grids out."""
+
+from array import array
+from collections.abc import Callable
+
+import numpy as np
+
+from amodal_recon.completion.tiling import predict, window_centres
+from amodal_recon.completion.window import Completer
+from amodal_recon.errors import InputError
+from amodal_recon.geometry import poses
+from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.jit import Array, default_threads
+from amodal_recon.mapping.fusion import fuse, suitable_voxel_m
+from amodal_recon.mapping.grids import Grids, make_grids
+from amodal_recon.mapping.guesses import forget_guesses, write_guess
+from amodal_recon.mapping.meshing import Mesher
+from amodal_recon.mapping.reposing import Correction
+from amodal_recon.mapping.volume import State, Volume
+from amodal_recon.sensors.frames import Frame, Jump
+from amodal_recon.settings import Settings
+
+Progress = Callable[[str, int, int], None]  # stage, done, total
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    pass
+
+
+def load_completer(settings: Settings) -> Completer | None:
+    if settings.completer == "none":
+        return None
+    from amodal_recon.completion.compact.completer import CompactCompleter
+
+    return CompactCompleter(settings.weights, settings.threads or default_threads())
+
+
+class Mapper:
+    """Builds a map from frames, or goes on with a given one."""
+
+    def __init__(self, settings: Settings | None = None, volume: Volume | None = None) -> None:
+        self.settings = settings or Settings()
+        self._volume, self._mesher = volume, Mesher(self.settings.threads)
+        self._trajectory = array("d")  # stamp, odometer and the pose's 16 numbers
+        self._main_sensor: str | None = None
+        if volume and self.settings.voxel_size not in (None, volume.voxel_m):
+            raise InputError(f"The map has voxels of {volume.voxel_m:g} m: leave voxel_size out.")
+        # A map from before is already right, so later jumps leave it where it is.
+        self._settled_m = volume.start_new_run() if volume else -1.0
+
+    @property
+    def frame(self) -> str | None:
+        """The name of the map's frame, once there is a map."""
+        return self._volume.frame if self._volume else None
+
+    @property
+    def volume(self) -> Volume:
+        if self._volume is None:
+            raise InputError("The map is empty: add a frame first.")
+        return self._volume
+
+    def add(self, frame: Frame | Jump) -> int:
+        """Returns the number of voxels in which a surface was seen."""
+        if isinstance(frame, Jump):
+            self._follow(frame)
+            return 0
+        if self._volume is None:
+            self._volume = Volume(self.settings.voxel_size or suitable_voxel_m(frame))
+        hits = fuse(self._volume, frame, self.settings)
+        if self._main_sensor in (None, frame.sensor):
+            self._main_sensor, odometer_m = frame.sensor, self._volume.blocks.odometer[0]
+            self._trajectory.extend([frame.stamp_s, odometer_m, *frame.pose.flat])
+        return hits
+
+    def _follow(self, jump: Jump) -> None:
+        if self._volume and self._volume.track:
+            correction = Correction(self._volume, jump, self._settled_m)
+            self._volume = correction.moved()
+            rows = np.frombuffer(self._trajectory).reshape(-1, 18)
+            rows[:, 2:] = (correction.at(rows[:, 1]) @ rows[:, 2:].reshape(-1, 4, 4)).reshape(
+                -1, 16
+            )
+
+    def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
+        """Predict hidden surfaces over the whole map, in place of earlier predictions."""
+        forget_guesses(self.volume, State.PREDICTED)
+        centres_m = window_centres(self.volume, self.settings)
+        for done, centre_m in enumerate(centres_m, 1):
+            write_guess(self.volume, predict(self.volume, centre_m, completer))
+            progress("Completing", done, len(centres_m))
+
+    def mesh(self) -> Mesh:
+        return self._mesher.mesh(self.volume)
+
+    def grids(self) -> Grids:
+        return make_grids(self.volume, self.settings)
+
+    def trajectory(self) -> Array:
+        """TUM rows of the first sensor's poses."""
+        rows = np.array(self._trajectory).reshape(-1, 18)
+        return np.c_[rows[:, 0], poses.to_rows(rows[:, 2:].reshape(-1, 4, 4))]

@@ -1,0 +1,69 @@
+"""A robot's drive through a flat, clear of its furniture."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.ndimage import gaussian_filter1d
+from scipy.sparse.csgraph import dijkstra
+
+from amodal_recon.geometry import poses
+from amodal_recon.jit import Array
+from amodal_recon.sensors.frames import Frame
+from amodal_recon.simulation.devices import DepthCamera, Lidar
+from amodal_recon.simulation.rooms import Flat
+
+CELL_M = 0.1
+WANTED_CLEARANCE_M = 0.7
+
+
+def route(flat: Flat, count: int) -> Array:
+    """(count, 2) evenly spaced places, from one end of the flat to the other."""
+    shape = tuple((flat.size_m / CELL_M).astype(int))
+    places = (np.indices(shape).reshape(2, -1).T + 0.5) * CELL_M
+    floor = np.array([flat.floor_z(x) for x in places[:, 0]])
+    clearance = flat.scene.distance_m(np.c_[places, floor + 1], WANTED_CLEARANCE_M)
+    for low, high in flat.pieces_m[:, :, :2]:
+        clearance = np.minimum(clearance, np.hypot(*(places - np.clip(places, low, high)).T))
+    cost = (clearance + 0.01) ** -3.0
+    index = np.arange(len(places)).reshape(shape)
+    first = np.r_[index[1:].ravel(), index[:, 1:].ravel()]
+    second = np.r_[index[:-1].ravel(), index[:, :-1].ravel()]
+    steps = sparse.csr_matrix((cost[first] + cost[second], (first, second)), (len(places),) * 2)
+    preference = 8 * np.minimum(clearance, 0.45)
+    start, cell = (np.argmax(preference + sign * places[:, 0] / 2) for sign in (-1, 1))
+    previous, cells = dijkstra(steps, False, start, return_predecessors=True)[1], [cell]
+    while cells[-1] != start:
+        cells.append(previous[cells[-1]])
+    path = gaussian_filter1d(places[cells[::-1]], 2.5, axis=0, mode="nearest")
+    along = np.r_[0, np.cumsum(np.hypot(*np.diff(path, axis=0).T))]
+    even = np.linspace(0, along[-1], count)
+    return np.column_stack([np.interp(even, along, path[:, axis]) for axis in (0, 1)])
+
+
+def tour(
+    flat: Flat,
+    device: DepthCamera | Lidar,
+    count: int,
+    height_m: float,
+    pitch: float = 0.0,
+    seed: int = 0,
+) -> Iterator[Frame]:
+    """Frames at 10 Hz from a robot that looks left and right as it drives."""
+    rng, places = np.random.default_rng(seed), route(flat, count + 1)
+    headings = gaussian_filter1d(np.gradient(places, axis=0), count / 20, axis=0)
+    yaws = np.arctan2(*headings.T[::-1]) + np.sin(np.linspace(0, 7 * np.pi, count + 1))
+    mount = poses.from_angles((0, 0, height_m), pitch=pitch)
+    bases = [
+        poses.from_angles((x, y, flat.floor_z(x)), yaw)
+        for (x, y), yaw in zip(places, yaws, strict=True)
+    ]
+    for i in range(count):
+        if isinstance(device, Lidar):
+            frame: Frame = device.look(
+                flat.scene, bases[i] @ mount, rng, i / 10, bases[i + 1] @ mount
+            )
+        else:
+            frame = device.look(flat.scene, bases[i] @ mount, rng, i / 10)
+        frame.base, frame.base_on_ground = bases[i], True
+        yield frame
