@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, TaskID
@@ -14,7 +15,8 @@ from amodal_recon.errors import printable
 from amodal_recon.pipeline import Progress
 from amodal_recon.sensors.headers import frame_of
 
-_console = Console(markup=False, emoji=False, highlight=False)
+_PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+_console = Console(**_PLAIN)
 
 
 def _say(text: str) -> None:
@@ -66,7 +68,7 @@ def show_survey(survey: Survey) -> None:
             survey.uses.get(topic.name, ""),
         )
         table.add_row(*map(printable, cells))
-    _console.print(table, width=None if _console.is_terminal else 250, crop=False)
+    (_console if _console.is_terminal else Console(width=250, **_PLAIN)).print(table)
     if survey.links:
         _say("Transforms:")
     for link in sorted(survey.links):

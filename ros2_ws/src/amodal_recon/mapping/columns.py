@@ -9,7 +9,7 @@ from amodal_recon.jit import Array, inline, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping.volume import Volume
 
-HEIGHT, SLOPE_X, SLOPE_Y, SOURCE, STRENGTH = range(5)  # columns of `surfels`
+HEIGHT, SLOPE_X, SLOPE_Y, SOURCE, STRENGTH, WEIGHT = range(6)  # columns of `surfels`
 
 
 class Columns(NamedTuple):
@@ -19,16 +19,16 @@ class Columns(NamedTuple):
     tiles: Array  # (T, 3) int32
     tile_of_block: Array
     starts: Array  # (64 T + 1,) into `surfels`
-    surfels: Array  # (N, 5) float32; slopes are infinite for what does not face up
+    surfels: Array  # (N, 6) float32; slopes are infinite for what does not face up
 
 
 def columns_of(volume: Volume) -> Columns:
     cells = volume.blocks.cells[: volume.block_count] * np.array([1, 1, 0], np.int32)
     table, tile_of_block, firsts = number_cells(cells)
     starts = np.zeros(64 * len(firsts) + 1, np.int64)
-    _sort(volume.blocks, tile_of_block, starts, np.empty((0, 5), np.float32))
+    _sort(volume.blocks, tile_of_block, starts, np.empty((0, 6), np.float32))
     starts = np.cumsum(starts)
-    surfels = np.empty((starts[-1], 5), np.float32)
+    surfels = np.empty((starts[-1], 6), np.float32)
     _sort(volume.blocks, tile_of_block, starts, surfels)
     return Columns(table, cells[firsts], tile_of_block, starts, surfels)
 
@@ -66,9 +66,10 @@ def _sort(blocks: b.Blocks, tile_of_block: Array, starts: Array, out: Array) -> 
                 starts[column] += -1 if len(out) else 1
                 if len(out):
                     at, surfel = starts[column], blocks.surfels[b.slot_of(blocks, block, index)]
-                    up = surfel[b.NORMAL + 2]
+                    source, up = b.state_of(blocks, block, index), surfel[b.NORMAL + 2]
+                    upwards = up > 1e-3 or (source != b.OBSERVED and up < -1e-3)
                     out[at, HEIGHT] = b.point_of(blocks, block, index)[2]
-                    out[at, SLOPE_X] = -surfel[b.NORMAL] / up if up > 1e-3 else np.inf
-                    out[at, SLOPE_Y] = -surfel[b.NORMAL + 1] / up if up > 1e-3 else np.inf
-                    out[at, SOURCE] = b.state_of(blocks, block, index)
+                    out[at, SLOPE_X] = -surfel[b.NORMAL] / up if upwards else np.inf
+                    out[at, SLOPE_Y] = -surfel[b.NORMAL + 1] / up if upwards else np.inf
+                    out[at, SOURCE], out[at, WEIGHT] = source, surfel[b.WEIGHT]
                     out[at, STRENGTH] = surfel[b.STRENGTH]

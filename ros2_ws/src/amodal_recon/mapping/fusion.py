@@ -16,6 +16,7 @@ from amodal_recon.settings import Settings
 
 MAX_RANGE_VOXELS = 1000
 TRACK_SPACING_M = 0.2
+LEVEL_RAD = math.radians(2)
 INDOOR_VOXEL_M, OUTDOOR_VOXEL_M = 0.05, 0.1
 
 
@@ -64,7 +65,8 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
         own_rgb = None
     else:
         limits = near_m / voxel_m, min(far_m, frame.reach_m) / voxel_m
-        poses = from_anchor(frame.sweep.poses if frame.sweep else frame.pose[None])
+        poses = frame.sweep.poses if frame.sweep else frame.pose[None]
+        poses = from_anchor(_steady(volume, frame.sensor, poses) if frame.planar else poses)
         index = frame.sweep.index if frame.sweep else np.zeros(len(frame.points), np.uint8)
         hits, samples = fuse_scan(volume, frame.points, index, anchor, poses, limits, threads)
         own_rgb = None if frame.rgb is None else frame.rgb[samples]
@@ -80,6 +82,18 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
         hits[_on_robot(in_base_m, settings), h.WEIGHT] = 0
     h.add_hits(volume.edit(len(hits), len(hits)), anchor, hits, colours)
     return int(np.count_nonzero(hits[:, h.WEIGHT]))
+
+
+def _steady(volume: Volume, sensor: str, poses_m: Array) -> Array:
+    """A level laser's poses without their wobble, which would scatter returns over layers of
+    voxels that later beams never cross, and so never clear."""
+    if np.any(np.abs(poses_m[:, 2, 2]) < math.cos(LEVEL_RAD)):
+        return poses_m
+    z, poses_m = float(poses_m[0, 2, 3]), poses_m.copy()
+    if abs(volume.laser_z_m.get(sensor, math.inf) - z) > volume.voxel_m / 2:
+        volume.laser_z_m[sensor] = z
+    poses_m[:, 2, :2], poses_m[:, 2, 3] = 0, volume.laser_z_m[sensor]
+    return poses_m
 
 
 def _on_robot(points_m: Array, settings: Settings) -> Array:
@@ -102,7 +116,7 @@ def _follow(volume: Volume, frame: Frame, settings: Settings) -> None:
         # All that a level laser hits is an obstacle, however it is mounted.
         if frame.base is None:
             base_z = 0.0 if sensor_z < settings.robot_height else sensor_z
-        base_z = min(base_z, sensor_z - settings.max_step - volume.voxel_m / 2)
+        base_z = min(base_z, sensor_z - settings.max_step - volume.voxel_m)
     if volume.track:
         last = volume.track[-1]
         step_m = math.dist((x, y), last[:2])

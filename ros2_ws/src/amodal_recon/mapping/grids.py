@@ -19,7 +19,8 @@ from amodal_recon.settings import Settings
 
 UNKNOWN, FREE, OCCUPIED = -1, 0, 100  # as in nav_msgs/OccupancyGrid
 CONFIDENT_PROBABILITY = 0.7
-PREDICTED_FLOOR_M = 0.08  # a predicted floor can be this much too high without being an obstacle
+PREDICTED_ERROR_M = 0.08  # a completer's cell
+GUESSED_FLOOR_M = 0.35  # lower than any seat
 MAX_DROP_SHADOW_M = 2.5
 MAX_CELLS = 1 << 30
 
@@ -124,28 +125,44 @@ def _is_step(columns: Columns, ground: Ground, column: int) -> bool:
         if other != MISSING and ground.gap[other] == 0:
             run = ground.limits.slope * abs(dx + dy)
             most = max(ground.limits.step + run / 2, 1.25 * run)
+            most += max(ground.slack[column], ground.slack[other])
             if abs(ground.height[other] - ground.height[column]) > most:
                 return True
     return False
+
+
+@inline
+def _guessed_floor(columns: Columns, column: int, z: float, limits: g.Limits) -> float:
+    """Where the ground was not seen, the completer may put it higher than the ground's plane."""
+    lowest = math.inf
+    for i in range(columns.starts[column], columns.starts[column + 1]):
+        surfel = columns.surfels[i]
+        if surfel[c.SOURCE] == b.PREDICTED and g.lies_flat(surfel, limits):
+            lowest = min(lowest, surfel[c.HEIGHT])
+    return lowest if z < lowest < z + GUESSED_FLOOR_M * limits.metre else z
 
 
 @kernel
 def _find_obstacles(
     columns: Columns, ground: Ground, top: float, obstacle: Array, chance: Array
 ) -> None:
-    step = ground.limits.step
+    limits = ground.limits
     for column in range(len(obstacle)):
-        obstacle[column] = ground.gap[column] == 0 and _is_step(columns, ground, column)
+        seen, z = ground.gap[column] == 0, ground.height[column]
+        obstacle[column] = seen and _is_step(columns, ground, column)
+        guessed_floor = z if seen else _guessed_floor(columns, column, z, limits)
         for i in range(columns.starts[column], columns.starts[column + 1]):
             surfel = columns.surfels[i]
-            above = surfel[c.HEIGHT] - ground.height[column]
-            if not step < above <= top:
+            above = surfel[c.HEIGHT] - z
+            if not limits.step < above <= top:
                 continue
             if surfel[c.SOURCE] == b.OBSERVED:
-                obstacle[column] = True
+                # Just over seen ground, a flat surface is that ground again: a box hides its floor.
+                layer = seen and above < 2 * limits.step and g.lies_flat(surfel, limits)
+                obstacle[column] |= not layer and above > limits.step + g.slack(surfel, limits)
             elif surfel[c.SOURCE] == b.FITTED:
                 chance[column] = 1
-            elif above > step + PREDICTED_FLOOR_M * ground.limits.metre:
+            elif surfel[c.HEIGHT] > guessed_floor + limits.step + PREDICTED_ERROR_M * limits.metre:
                 chance[column] = max(chance[column], surfel[c.STRENGTH])
 
 
@@ -162,7 +179,8 @@ def _find_drops(columns: Columns, ground: Ground, lowest_free: Array, obstacle: 
         below = ground.height[column] - limits.step - 0.02 * gap
         for i in range(columns.starts[column], columns.starts[column + 1]):
             z = columns.surfels[i, c.HEIGHT] + 0.0
-            if not drop and columns.surfels[i, c.SOURCE] == b.OBSERVED and z < below:
+            low = z + g.slack(columns.surfels[i], limits) < below
+            if low and not drop and columns.surfels[i, c.SOURCE] == b.OBSERVED:
                 drop = g.patch_around(columns, column, z, limits)[0] >= 3  # not a stray reflection
         if not drop:
             continue

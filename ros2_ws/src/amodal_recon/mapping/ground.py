@@ -20,6 +20,7 @@ from amodal_recon.settings import Settings
 FAR = 255  # gaps, in cells, are not told apart beyond this
 UNREACHED = FAR + 1
 SLOPE_NOISE = 0.025
+GLIMPSE_ERROR_M = 0.06
 # Columns of an anchor: the nearest ground. X and Y are in cells from the column itself.
 X, Y, Z, SLOPE_X, SLOPE_Y = range(5)
 
@@ -35,6 +36,7 @@ class Ground(NamedTuple):
 
     height: Array  # float32
     gap: Array  # int16 cells to the anchor; 0 where the ground itself was seen
+    slack: Array  # float32: how far off the height of seen ground may be
     anchors: Array  # (columns, 5) float32
     limits: Limits
 
@@ -44,6 +46,7 @@ def find_ground(volume: Volume, columns: Columns, settings: Settings) -> Ground:
     ground = Ground(
         np.zeros(count, np.float32),
         np.full(count, UNREACHED, np.int16),
+        np.zeros(count, np.float32),
         np.zeros((count, 5), np.float32),
         Limits(settings.max_step * metre, float(settings.max_slope), metre),
     )
@@ -99,15 +102,33 @@ def patch_around(
             surfel = columns.surfels[i]
             if surfel[c.SOURCE] == b.OBSERVED and abs(surfel[c.HEIGHT] - z) < limits.step:
                 count += 1
-                if _lies_flat(surfel, limits):
+                if lies_flat(surfel, limits):
                     flat += 1
                     slope_x, slope_y = slope_x + surfel[c.SLOPE_X], slope_y + surfel[c.SLOPE_Y]
     return count, flat, slope_x / max(flat, 1), slope_y / max(flat, 1)
 
 
 @inline
-def _lies_flat(surfel: Array, limits: Limits) -> bool:
+def lies_flat(surfel: Array, limits: Limits) -> bool:
     return surfel[c.SLOPE_X] ** 2 + surfel[c.SLOPE_Y] ** 2 < (limits.slope + 0.25) ** 2
+
+
+@inline
+def slack(surfel: Array, limits: Limits) -> float:
+    """How far off a surfel's height may be, if it was only glimpsed from afar."""
+    return max(1 - surfel[c.WEIGHT] / 0.3, 0.0) * GLIMPSE_ERROR_M * limits.metre
+
+
+@inline
+def _mean_height(columns: Columns, column: int, z: float, limits: Limits) -> float:
+    """Pose errors spread one floor over several layers; this is its middle."""
+    total, weight = 0.0, 0.0
+    for i in range(columns.starts[column], columns.starts[column + 1]):
+        surfel = columns.surfels[i]
+        near = abs(surfel[c.HEIGHT] - z) < 1.5 * limits.step
+        if near and surfel[c.SOURCE] == b.OBSERVED and lies_flat(surfel, limits):
+            total, weight = total + surfel[c.WEIGHT] * surfel[c.HEIGHT], weight + surfel[c.WEIGHT]
+    return total / weight
 
 
 @inline
@@ -124,7 +145,7 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
     dx, dy, z = -anchor[X] + 0.0, -anchor[Y] + 0.0, anchor[Z] + 0.0
     gap = math.sqrt(dx * dx + dy * dy) + 1e-6
     rise = _rise(anchor[SLOPE_X], anchor[SLOPE_Y], dx, dy, limits)
-    ground.height[column] = z + rise * min(4 * limits.metre / gap, 1.0)
+    ground.height[column] = z + rise * min(3 * limits.metre / gap, 1.0)
     best, least = -1, limits.step + 0.02 * min(gap, 3 * limits.metre)
     slope_x, slope_y = 0.0, 0.0
     for i in range(columns.starts[column], columns.starts[column + 1]):
@@ -132,7 +153,7 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
         climb = surfel[c.HEIGHT] - z
         if surfel[c.SOURCE] != b.OBSERVED or abs(climb) > limits.step + limits.slope * gap:
             continue
-        if not _lies_flat(surfel, limits):
+        if not lies_flat(surfel, limits):
             continue
         own_x, own_y, expected = surfel[c.SLOPE_X] + 0.0, surfel[c.SLOPE_Y] + 0.0, rise
         if gap > 3:  # across a gap, both sides must slope towards each other
@@ -145,7 +166,8 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
         if abs(climb - expected) < least:
             best, least, slope_x, slope_y = i, abs(climb - expected), own_x, own_y
     if best >= 0:
-        ground.height[column], ground.gap[column] = columns.surfels[best, c.HEIGHT], 0
+        ground.gap[column], ground.slack[column] = 0, slack(columns.surfels[best], limits)
+        ground.height[column] = _mean_height(columns, column, columns.surfels[best, c.HEIGHT], limits)
         # The anchor climbs no faster than the robot, so a kerb cannot be taken in two half steps.
         most = limits.slope * gap + (limits.step if gap > 3 else 0.0)
         anchor[X], anchor[Y] = 0, 0

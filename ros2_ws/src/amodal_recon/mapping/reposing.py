@@ -53,6 +53,8 @@ class Correction:
             base_z = point.base_z + z - point.sensor_z
             new.track.append(point._replace(x=x, y=y, sensor_z=z, base_z=base_z))
         new.frame = old.frame
+        rise_m = new.track[-1].sensor_z - old.track[-1].sensor_z
+        new.laser_z_m = {name: z + rise_m for name, z in old.laser_z_m.items()}
         new.corrected_at_m = new.blocks.odometer[0] = old.track[-1].travel
         return new
 

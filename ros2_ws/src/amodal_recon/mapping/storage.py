@@ -37,6 +37,7 @@ def save_volume(volume: Volume, path: str | Path) -> None:
         "voxel_m": volume.voxel_m,
         "frame": volume.frame,
         "corrected_at_m": volume.corrected_at_m,
+        "laser_z_m": volume.laser_z_m,
     }
     write_arrays(Path(path), FORMAT, VERSION, arrays, facts)
 
@@ -48,6 +49,7 @@ def load_volume(path: str | Path) -> Volume:
     try:
         volume = Volume(facts["voxel_m"])
         volume.frame, volume.corrected_at_m = str(facts["frame"]), float(facts["corrected_at_m"])
+        volume.laser_z_m = {name: float(z) for name, z in dict(facts["laser_z_m"]).items()}
         whole = 0.001 <= volume.voxel_m <= 10 and _is_sound(arrays)
     except (KeyError, TypeError, ValueError):
         whole = False

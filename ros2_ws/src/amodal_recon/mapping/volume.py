@@ -59,6 +59,7 @@ class Volume:
         self.voxel_m = float(voxel_m)
         self.frame = "map"
         self.track: list[Waypoint] = []
+        self.laser_z_m: dict[str, float] = {}  # the height at which each level laser is fused
         self.corrected_at_m = 0.0  # the odometer when the map was last re-posed
         self.blocks = b.Blocks(
             table=new_table(1),

@@ -1,5 +1,6 @@
 """Turns one range message, with what belongs to it, into a posed frame."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ from amodal_recon.sensors.clouds import Cloud, decode_cloud, decode_scan
 from amodal_recon.sensors.frames import SWEEP_POSES, ColourView, DepthFrame, ScanFrame, Sweep
 from amodal_recon.sensors.headers import Message, frame_of, stamp_of
 from amodal_recon.sensors.images import as_depth, decode_colour, decode_depth
+from amodal_recon.sensors.laser_timing import LaserTiming
 from amodal_recon.sensors.localiser import Localiser
 from amodal_recon.sensors.streams import SCAN, WORLD_FRAMES, Stream
 from amodal_recon.sensors.tally import Tally
@@ -25,7 +27,7 @@ def scan_frame(
     """A cloud, with each point posed at its own time."""
     sweep = None
     if cloud.times_s is not None:
-        first_s, span_s = cloud.times_s.min(), np.ptp(cloud.times_s)
+        first_s, span_s = cloud.times_s.min(), max(np.ptp(cloud.times_s), 1e-6)
         index = ((cloud.times_s - first_s) * ((SWEEP_POSES - 1) / span_s) + 0.5).astype(np.uint8)
         sweep = Sweep(poses_at(stamp_s + first_s + np.linspace(0, span_s, SWEEP_POSES)), index)
     return ScanFrame(
@@ -46,6 +48,7 @@ class Assembler:
     def __init__(self, localiser: Localiser, settings: Settings, tally: Tally) -> None:
         self.infos: dict[str, Message] = {}  # the latest CameraInfo of each topic
         self._localiser, self._settings, self._tally = localiser, settings, tally
+        self._timings: dict[str, LaserTiming] = defaultdict(LaserTiming)
         self._given = read_calibration(settings.camera) if settings.camera else None
 
     def decode(self, stream: Stream, message: Message) -> Cloud:
@@ -83,9 +86,16 @@ class Assembler:
             )
         turned = stream.from_camera and self._settings.body_axes
         axes = poses.BODY_FROM_OPTICAL if turned else np.eye(4)
-        scan = scan_frame(
-            cloud, stamp_s, lambda t: localiser.look_up(frame, t) @ axes, stream.topic
-        )
+
+        def poses_at(stamps_s: Array) -> Array:
+            return localiser.look_up(frame, stamps_s) @ axes
+
+        if cloud.planar and localiser.buffer.moves(localiser.fixed, frame):
+            timing = self._timings[stream.topic]
+            cloud = timing.correct(cloud, stamp_s, poses_at)
+            if timing.shift_s or timing.reversed:
+                self._tally.note(f"The beam times of {stream.topic} were off, and were corrected.")
+        scan = scan_frame(cloud, stamp_s, poses_at, stream.topic)
         scan.from_camera = stream.from_camera
         return scan
 

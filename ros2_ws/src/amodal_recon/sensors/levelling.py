@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from amodal_recon.geometry import poses
+from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
 from amodal_recon.sensors.frames import DepthFrame, Frame
 from amodal_recon.sensors.tally import Tally
@@ -28,6 +29,7 @@ def level(frame: Frame, optical: bool, tally: Tally) -> Array:
     if not isinstance(frame, DepthFrame) and frame.planar:
         return upright
     points, rng = poses.transform(upright, _points_m(frame)), np.random.default_rng(0)
+    points = points[number_cells(points // 0.08)[2]]  # or near clutter would outvote the floor
     floor = _lowest_plane(rng.choice(points, SAMPLES), rng, optical) if len(points) > 50 else None
     if floor is None:
         tally.note("No floor is in the first view, so the sensor is taken to be level, at z = 0.")
@@ -48,9 +50,11 @@ def _lowest_plane(
     normals /= np.copysign(np.linalg.norm(normals, axis=1) + 1e-12, normals[:, 2])[:, None]
     heights = -np.sum(normals * a, axis=1)
     above = points @ normals.T + heights
-    support = np.sum(np.abs(above) < FLATNESS_M, axis=0)
+    # A ring of a lidar lies in a plane by itself, seen edge-on: such points do not count.
+    steep = np.linalg.norm(points, axis=1)[:, None] < 12 * heights
+    support = np.sum((np.abs(above) < FLATNESS_M) & steep, axis=0)
     # A camera may well look down; a lidar is mounted near level.
-    possible = (normals[:, 2] > (0.55 if optical else 0.85)) & (heights > 0.05)
+    possible = (normals[:, 2] > (0.55 if optical else 0.85)) & (heights > 0.12)
     support[~possible | (np.sum(above < -0.2, axis=0) > 0.3 * support)] = 0
     if support.max() < 0.06 * len(points):
         return None
