@@ -63,7 +63,9 @@ def depth(path: Path, voxel_m: float, threads: int) -> dict:
             ("tsdf", "weight", "color"), kinds, (1, 1, 3), voxel_m, 8, 2000
         )
         for depth_image, rgb, pose in views:  # a truncation of 4 voxels, half its default's work
-            blocks = grid.compute_unique_block_coordinates(depth_image, matrix, pose, scale, 5.0, 4.0)
+            blocks = grid.compute_unique_block_coordinates(
+                depth_image, matrix, pose, scale, 5.0, 4.0
+            )
             grid.integrate(blocks, depth_image, rgb, matrix, matrix, pose, scale, 5.0, 4.0)
 
     return {

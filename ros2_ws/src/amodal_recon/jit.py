@@ -75,8 +75,10 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def together(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Run jobs at once, the first on this thread, and return their results in order."""
+def together(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
+    """Run jobs at once, unless there is one thread, and return their results in order."""
+    if threads == 1:
+        return [job() for job in jobs]
     others = [_pool().submit(job) for job in jobs[1:]]
     return [jobs[0](), *(job.result() for job in others)]
 
@@ -87,4 +89,4 @@ def spread(
     """Call `work(start, stop)` on consecutive parts of `count` items, each at least `least` long."""
     parts = max(1, min(threads, count // least))
     bounds = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    return together([partial(work, *bound) for bound in bounds])
+    return together([partial(work, *bound) for bound in bounds], parts)

@@ -41,9 +41,10 @@ def examples(seed: Sequence[int], meshes: Sequence[Array] = ()) -> Iterator[Exam
     for _ in range(EXAMPLES_PER_FLAT):
         kind = rng.random()
         if kind < 0.84:
-            voxel_m, frames = 0.05, _camera_run(flat, rng, 1 if kind < 0.62 else rng.integers(2, 9))
+            count = 1 if kind < 0.52 else rng.integers(2, 9 if kind < 0.74 else 24)
+            voxel_m, frames = 0.05, _camera_run(flat, rng, count)
         else:
-            voxel_m, frames = rng.choice([0.05, 0.05, 0.1]), _lidar_run(flat, rng, kind > 0.95)
+            voxel_m, frames = rng.choice([0.05, 0.05, 0.1]), _lidar_run(flat, rng, kind > 0.94)
         # The map's axes are not the walls'.
         yaw = rng.uniform(0, 2 * np.pi) if rng.random() < 0.75 else rng.normal(0, 0.04)
         map_from_flat = poses.from_angles(rng.uniform(0, 0.1, 3), yaw)
@@ -70,7 +71,7 @@ def _camera_run(flat: Flat, rng: Generator, count: int) -> list[Frame]:
         Camera.with_view(176, 132 if view_deg < 80 else 104, view_deg),
         noise_per_m=u(0.0005, 0.004),
         holes=u(0.001, 0.4) ** 2,
-        pose_error_m=u(0, 0.015),
+        pose_error_m=u(0, rng.choice([0.015, 0.06])),
         range_m=(u(0.3, 0.55), u(3.5, 7)),
         colour=False,
     )
@@ -87,6 +88,8 @@ def _camera_run(flat: Flat, rng: Generator, count: int) -> list[Frame]:
         dx, dy, dz = rng.uniform(low + [0, 0, 0.3 * (high[2] - low[2])], high) - spot
         yaw = np.arctan2(dy, dx) + rng.normal(0, 0.15)
         pitch = pitch if on_robot else np.clip(np.arctan2(-dz, np.hypot(dx, dy)), -0.2, 0.9)
+    if rng.random() < 0.15:  # looking down, so that the air above the far floor stays unseen
+        pitch = np.radians(view_deg) * u(0.4, 0.8)
     frames: list[Frame] = []
     turn = rng.normal(0, 0.45)
     for _ in range(count):
@@ -98,11 +101,12 @@ def _camera_run(flat: Flat, rng: Generator, count: int) -> list[Frame]:
 
 def _lidar_run(flat: Flat, rng: Generator, planar: bool) -> list[Frame]:
     beams, elevation_deg = [(16, (-15, 15)), (32, (-25, 15)), (40, (-45, 45))][rng.integers(3)]
-    device = Lidar(1 if planar else beams, 600, elevation_deg, rng.uniform(0.005, 0.02))
+    noise_m, pose_error_m = rng.uniform((0.005, 0), (0.02, 0.03))
+    device = Lidar(1 if planar else beams, 600, elevation_deg, noise_m, pose_error_m=pose_error_m)
     spot = flat.open_spot(rng, rng.uniform(0.15, 0.45) if planar else rng.uniform(0.3, 1.8))
     frames: list[Frame] = []
     for _ in range(rng.integers(1, 12 if planar else 5)):
-        body = poses.from_angles(spot, rng.uniform(0, 6), rng.normal(0, 0.005 if planar else 0.03))
+        body = poses.from_angles(spot, rng.uniform(0, 6), rng.normal(0, 0.005 if planar else 0.1))
         frames.append(device.look(flat.scene, body, rng))
         spot = _wander(flat, rng, spot, rng.uniform(0.2, 1.2))
     return frames

@@ -34,8 +34,7 @@ def from_angles(position: ArrayLike, yaw: float = 0, pitch: float = 0, roll: flo
 
 
 def invert(pose: Array) -> Array:
-    back = np.swapaxes(pose[..., :3, :3], -1, -2)
-    return compose(back, -(back @ pose[..., :3, 3:])[..., 0])
+    return np.linalg.inv(pose)
 
 
 def transform(pose: Array, points: Array) -> Array:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from amodal_recon.jit import Array, Vector, inline
 
 
@@ -58,7 +60,8 @@ def unit(a: Vector) -> Vector:
 
 @inline
 def floor(a: Vector) -> Vector:
-    return math.floor(a[0]), math.floor(a[1]), math.floor(a[2])
+    # math.floor would be a call into libm; this is one instruction.
+    return np.int64(np.floor(a[0])), np.int64(np.floor(a[1])), np.int64(np.floor(a[2]))
 
 
 @inline

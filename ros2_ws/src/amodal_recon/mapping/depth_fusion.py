@@ -1,6 +1,7 @@
 """Depth images: hits from as few pixels as cover every voxel, free space by projection."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,12 @@ from amodal_recon.geometry.cells import cell_at
 from amodal_recon.geometry.poses import invert
 from amodal_recon.geometry.vectors import (
     add,
-    along,
     dot,
+    floor,
     move,
-    position,
     put,
     rotate,
     row,
-    scale,
     sub,
     unit,
 )
@@ -27,6 +26,7 @@ from amodal_recon.mapping.volume import Volume
 from amodal_recon.sensors.frames import DepthFrame
 
 TILE = 8  # pixels
+FREE_MARGIN = 0.9  # voxels past a centre that its pixel must see, so the whole voxel is clear
 BLOCK_RADIUS = 6.1  # voxels from a block's centre to its furthest voxel's
 NOISE_PER_M = 0.004  # times depth squared: about 2.5 sigma of a structured-light or stereo camera
 
@@ -53,9 +53,10 @@ def fuse_depth(
     anchor: Vector,
     pose: Array,
     range_voxels: tuple[float, float],
+    paint: Callable[[Array], Array],
     threads: int,
-) -> Array:
-    """Clear the space that the image saw through, and return its hits."""
+) -> tuple[Array, Array]:
+    """Clear the space that the image saw through. Returns its hits, and their colours."""
     depth = np.require(frame.depth, np.uint16, "CWA")
     unit_voxels, noise = frame.metres_per_unit / volume.voxel_m, NOISE_PER_M * volume.voxel_m
     view = View(
@@ -65,36 +66,37 @@ def fuse_depth(
     tiles = np.empty((2, -(-height // TILE), -(-width // TILE)), np.uint16)
     _tile_ranges(depth, np.empty((2, tiles.shape[2] * TILE), np.uint16), tiles)
 
-    def sample() -> Array:
+    def sample() -> tuple[Array, Array]:
         points, pixels = np.empty((depth.size, 3), np.float32), np.empty(depth.size, np.int32)
         hits, samples = h.bin_points(points[: _sample(view, tiles, points, pixels)])
         _orient(view, hits, pixels[samples])
-        return hits
+        return hits, paint(hits)
 
     def carve() -> None:
         cells = _blocks_in_view(view, tiles[1], anchor)
         blocks, found = volume.edit(len(cells)), np.empty(len(cells), np.int32)
         count = _open_blocks(blocks, cells, found)
-        helpers = max(threads - 1, 1)
-        spread(lambda i, j: _carve(blocks, anchor, view, found[i:j]), count, helpers, 200)
 
-    if threads > 1:
-        return together([sample, carve])[0]
-    carve()
-    return sample()
+        def part(i: int, j: int) -> None:
+            _carve(blocks, anchor, view, depth.ravel(), found[i:j], np.empty((5, 64), np.float32))
+
+        spread(part, count, max(threads - 1, 1), 500)
+
+    return together([sample, carve], threads)[0]
 
 
 def _blocks_in_view(view: View, furthest: Array, anchor: Vector) -> Array:
     reach = min(float(furthest.max()) * view.unit, view.far)
     height, width = view.depth.shape
-    corners = [
-        ((u - view.cx) / view.fx * reach, (v - view.cy) / view.fy * reach, reach, 1)
-        for u in (-1, width)
-        for v in (-1, height)
-    ]
-    cells = (view.pose[:3] @ np.array([*corners, (0, 0, 0, 1)]).T // 8).astype(np.int64)
-    low, high = cells.min(axis=1), cells.max(axis=1) + 1
-    found = np.empty((math.prod(high - low), 3), np.int32)
+    across = [(u - view.cx) / view.fx for u in (-1, width)]
+    down = [(v - view.cy) / view.fy for v in (-1, height)]
+    x, y, z = (
+        [t, *(t + reach * (a * u + b * v + c) for u in across for v in down)]
+        for a, b, c, t in view.pose[:3].tolist()
+    )
+    low = int(min(x) // 8), int(min(y) // 8), int(min(z) // 8)
+    high = int(max(x) // 8) + 1, int(max(y) // 8) + 1, int(max(z) // 8) + 1
+    found = np.empty((math.prod(j - i for i, j in zip(low, high, strict=True)), 3), np.int32)
     return found[: _cull(view, furthest, anchor, low, high, found)]
 
 
@@ -132,7 +134,8 @@ def _depth_at(view: View, u: int, v: int) -> float:
 
 @inline
 def _lift(view: View, u: int, v: int, z: float) -> Vector:
-    return move(view.pose, ((u - view.cx) * z / view.fx, (v - view.cy) * z / view.fy, z))
+    """A pixel's point in the camera's frame."""
+    return (u - view.cx) * z * (1 / view.fx), (v - view.cy) * z * (1 / view.fy), z
 
 
 @inline
@@ -159,7 +162,7 @@ def _sample(view: View, tiles: Array, points: Array, pixels: Array) -> int:
             relief = high - low - view.noise * low * low
             finest = 2 if pixel < 0.4 else 1
             step = TILE
-            while step > finest and step * max(pixel, relief / TILE) > 0.8:
+            while step > finest and step * max(pixel, relief / TILE) > 0.95:
                 step >>= 1
             for top in range(ty * TILE, ty * TILE + TILE, step):
                 for left in range(tx * TILE, tx * TILE + TILE, step):
@@ -169,7 +172,7 @@ def _sample(view: View, tiles: Array, points: Array, pixels: Array) -> int:
                         u, v = _nearest_pixel(view, left, top, step)
                         z = _depth_at(view, u, v)
                     if view.near <= z <= view.far:
-                        put(points, count, 0, _lift(view, u, v, z))
+                        put(points, count, 0, move(view.pose, _lift(view, u, v, z)))
                         pixels[count] = v << 16 | u
                         count += 1
     return count
@@ -196,10 +199,16 @@ def _orient(view: View, hits: Array, pixels: Array) -> None:
         point = _lift(view, u, v, z)
         beside = _return_at(view, u - step, v), _return_at(view, u + step, v)
         around = _return_at(view, u, v - step), _return_at(view, u, v + step)
-        h.orient(hits, hit, unit(sub(point, position(view.pose))), point, beside, around)
-        if hits[hit, h.WEIGHT] <= 2 and (
-            _is_mixed(_depth_at(view, u - 1, v), z, _depth_at(view, u + 1, v))
-            or _is_mixed(_depth_at(view, u, v - 1), z, _depth_at(view, u, v + 1))
+        normal, thin = h.surface_at(point, point, beside, around)
+        put(hits, hit, h.NORMAL, rotate(view.pose, normal))
+        hits[hit, h.THIN] = thin
+        if (
+            (thin or dot(normal, point) > -0.2 * z)
+            and hits[hit, h.WEIGHT] <= 2
+            and (
+                _is_mixed(_depth_at(view, u - 1, v), z, _depth_at(view, u + 1, v))
+                or _is_mixed(_depth_at(view, u, v - 1), z, _depth_at(view, u, v + 1))
+            )
         ):
             hits[hit, h.WEIGHT] = 0
         hits[hit, h.WEIGHT] = min(hits[hit, h.WEIGHT], 3.0) / (3.0 + 9.0 * noise)
@@ -218,21 +227,29 @@ def _tile_span(offset: float, z: float, focal: float, centre: float, count: int)
 @inline
 def _reaches(furthest: Array, columns: tuple[int, int], rows: tuple[int, int], raw: float) -> bool:
     for ty in range(rows[0], rows[1]):
+        most = np.uint16(0)
         for tx in range(columns[0], columns[1]):
-            if furthest[ty, tx] > raw:
-                return True
+            most = max(most, furthest[np.uint64(ty), np.uint64(tx)])
+        if most > raw:
+            return True
     return False
 
 
 @kernel
-def _cull(view: View, furthest: Array, anchor: Vector, low: Array, high: Array, out: Array) -> int:
+def _cull(
+    view: View, furthest: Array, anchor: Vector, low: Vector, high: Vector, out: Array
+) -> int:
     """List the block cells of a box that some pixel may have seen into."""
+    half_x = (max(view.cx, view.depth.shape[1] - view.cx) + 1) / view.fx
+    half_y = (max(view.cy, len(view.depth) - view.cy) + 1) / view.fy
     count = 0
     for k in range(low[2], high[2]):
         for j in range(low[1], high[1]):
             for i in range(low[0], high[0]):
                 x, y, z = move(view.inverse, (8.0 * i + 4, 8.0 * j + 4, 8.0 * k + 4))
-                if -BLOCK_RADIUS < z < view.far + BLOCK_RADIUS:
+                wide, tall = (z + BLOCK_RADIUS) * half_x, (z + BLOCK_RADIUS) * half_y
+                beside = (abs(x) > wide + BLOCK_RADIUS) | (abs(y) > tall + BLOCK_RADIUS)
+                if not beside and -BLOCK_RADIUS < z < view.far + BLOCK_RADIUS:
                     columns = _tile_span(x, z, view.fx, view.cx, furthest.shape[1])
                     rows = _tile_span(y, z, view.fy, view.cy, furthest.shape[0])
                     if _reaches(furthest, columns, rows, max(z - BLOCK_RADIUS, 0.0) / view.unit):
@@ -257,19 +274,14 @@ def _open_blocks(blocks: b.Blocks, cells: Array, found: Array) -> int:
 
 
 @inline
-def _pixel_of(view: View, point: Vector) -> tuple[int, int]:
-    """The pixel of a point in the camera's frame, which must be in front of it."""
-    x, y, z = point
-    return math.floor(view.fx * x / z + view.cx + 0.5), math.floor(view.fy * y / z + view.cy + 0.5)
-
-
-@inline
 def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
     """The evidence against a surfel, in the camera's frame: all pixels near it see past it."""
     z = point[2]
     if not max(view.near, 0.1) < z < view.far:
         return 0.0
-    u, v = _pixel_of(view, point)
+    u, v, _ = floor(
+        (view.fx * point[0] / z + view.cx + 0.5, view.fy * point[1] / z + view.cy + 0.5, z)
+    )
     # The ray must end behind the surfel's plane, or skimming a floor would wear it away.
     facing = max(abs(dot(unit(normal), point)) / z, 0.1)
     beyond = z + (0.75 + view.noise * z * z) / facing
@@ -283,26 +295,56 @@ def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
 
 
 @kernel
-def _carve(blocks: b.Blocks, anchor: Vector, view: View, found: Array) -> None:
-    axis_x, axis_y = rotate(view.inverse, (1.0, 0.0, 0.0)), rotate(view.inverse, (0.0, 1.0, 0.0))
+def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Array) -> bool:
+    """For a layer's 64 voxels: their pixels, and the depth reading that sees through each.
+
+    Branch-free and in float32, so that it compiles to vector instructions.
+    """
+    f, height, width = np.float32, np.int32(view.depth.shape[0]), np.int32(view.depth.shape[1])
+    x, y, z = f(first[0]), f(first[1]), f(first[2])
+    fx, fy, cx, cy = f(view.fx), f(view.fy), f(view.cx + 0.5), f(view.cy + 0.5)
+    far, per_voxel = f(view.far), f(1 / view.unit)
+    any_inside = np.int32(0)
+    for i in range(64):
+        depth = z + offsets[2, i]
+        inverse = f(1) / depth
+        u, v = fx * (x + offsets[0, i]) * inverse + cx, fy * (y + offsets[1, i]) * inverse + cy
+        inside = (depth > f(0.1)) & (depth < far) & (u >= f(0)) & (v >= f(0))
+        inside &= (u < f(width)) & (v < f(height))
+        column, line = np.int32(u if inside else f(0)), np.int32(v if inside else f(0))
+        pixels[i] = line * width + column
+        reading = (depth + f(FREE_MARGIN)) * per_voxel
+        least[i] = np.int32(reading if inside & (reading < f(65535)) else f(65535))
+        any_inside |= np.int32(inside)
+    return any_inside != 0
+
+
+@kernel
+def _carve(
+    blocks: b.Blocks, anchor: Vector, view: View, depth: Array, found: Array, scratch: Array
+) -> None:
+    """`depth` is the view's, flattened; `scratch` is (5, 64) float32."""
+    offsets, pixels, least = scratch[:3], scratch[3].view(np.int32), scratch[4].view(np.int32)
+    for bit in range(64):
+        step = rotate(view.inverse, (bit & 7, bit >> 3, 0))
+        offsets[0, bit], offsets[1, bit], offsets[2, bit] = step
     for block in found:
         for z in range(8):
-            corner = scale(sub(b.voxel_of(blocks, block, 64 * z), anchor), 1.0)
+            if blocks.masks[block, b.FREE, z] == -1:
+                continue
+            corner = sub(b.voxel_of(blocks, block, 64 * z), anchor)
             first = move(view.inverse, add(corner, (0.5, 0.5, 0.5)))
-            observed = blocks.masks[block, b.OBSERVED, z]
-            word, free = ~(observed | blocks.masks[block, b.FREE, z]), 0
-            while word:
-                bit = b.lowest_bit(word)
-                word ^= 1 << bit
-                centre = along(along(first, axis_x, bit & 7), axis_y, bit >> 3)
-                if 0.1 < centre[2] < view.far:
-                    u, v = _pixel_of(view, centre)
-                    free |= np.int64(_depth_at(view, u, v) > centre[2] + 0.9) << bit
-            b.see_through(blocks, block, z, free)
-            while observed:
-                bit = b.lowest_bit(observed)
-                observed ^= 1 << bit
-                index = 64 * z + bit
+            if not _project(view, first, offsets, pixels, least):
+                continue
+            through = 0
+            for bit in range(64):  # the wrap-around turns 65535 into 0
+                reading = np.uint16(depth[np.uint32(pixels[bit])] + np.uint16(1))
+                through |= np.int64(np.int32(reading) > least[bit] + 1) << bit
+            b.see_through(blocks, block, z, through)
+            doubted = through & blocks.masks[block, b.OBSERVED, z]
+            while doubted:
+                index = 64 * z + b.lowest_bit(doubted)
+                doubted ^= 1 << (index & 63)
                 slot = b.slot_of(blocks, block, index)
                 point = move(view.inverse, sub(b.point_of(blocks, block, index), anchor))
                 normal = rotate(view.inverse, row(blocks.surfels, slot, b.NORMAL))

@@ -58,29 +58,31 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
         poses[..., :3, 3] = poses[..., :3, 3] / voxel_m - anchor
         return poses
 
+    def paint(hits: Array) -> Array:
+        colours = np.zeros((len(hits), 4), np.uint8)
+        if view := frame.colour:
+            image = np.require(view.rgb, np.uint8, "CW")
+            h.paint(hits, image, view.camera.intrinsics, invert(from_anchor(view.pose)), colours)
+        return colours
+
     _follow(volume, frame, settings)
     if isinstance(frame, DepthFrame):
         limits = near_m / voxel_m, far_m / voxel_m
-        hits = fuse_depth(volume, frame, anchor, from_anchor(frame.pose), limits, threads)
-        own_rgb = None
+        pose = from_anchor(frame.pose)
+        hits, colours = fuse_depth(volume, frame, anchor, pose, limits, paint, threads)
     else:
         limits = near_m / voxel_m, min(far_m, frame.reach_m) / voxel_m
         poses = frame.sweep.poses if frame.sweep else frame.pose[None]
         poses = from_anchor(_steady(volume, frame.sensor, poses) if frame.planar else poses)
         index = frame.sweep.index if frame.sweep else np.zeros(len(frame.points), np.uint8)
         hits, samples = fuse_scan(volume, frame.points, index, anchor, poses, limits, threads)
-        own_rgb = None if frame.rgb is None else frame.rgb[samples]
-
-    colours = np.zeros((len(hits), 4), np.uint8)
-    if own_rgb is not None:
-        colours[:, :3], colours[:, 3] = own_rgb, 1
-    elif view := frame.colour:
-        image = np.require(view.rgb, np.uint8, "CW")
-        h.paint(hits, image, view.camera.intrinsics, invert(from_anchor(view.pose)), colours)
+        colours = paint(hits)
+        if frame.rgb is not None:
+            colours[:, :3], colours[:, 3] = frame.rgb[samples], 1
     if frame.base is not None:
         in_base_m = transform(invert(from_anchor(frame.base)), hits[:, :3]) * voxel_m
         hits[_on_robot(in_base_m, settings), h.WEIGHT] = 0
-    h.add_hits(volume.edit(len(hits), len(hits)), anchor, hits, colours)
+    h.add_hits(volume.edit(len(hits), len(hits)), anchor, hits, colours, threads)
     return int(np.count_nonzero(hits[:, h.WEIGHT]))
 
 

@@ -167,7 +167,9 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
             best, least, slope_x, slope_y = i, abs(climb - expected), own_x, own_y
     if best >= 0:
         ground.gap[column], ground.slack[column] = 0, slack(columns.surfels[best], limits)
-        ground.height[column] = _mean_height(columns, column, columns.surfels[best, c.HEIGHT], limits)
+        ground.height[column] = _mean_height(
+            columns, column, columns.surfels[best, c.HEIGHT], limits
+        )
         # The anchor climbs no faster than the robot, so a kerb cannot be taken in two half steps.
         most = limits.slope * gap + (limits.step if gap > 3 else 0.0)
         anchor[X], anchor[Y] = 0, 0

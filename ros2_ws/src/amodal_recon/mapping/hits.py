@@ -22,7 +22,7 @@ from amodal_recon.geometry.vectors import (
     sub,
     unit,
 )
-from amodal_recon.jit import Array, Vector, inline, kernel
+from amodal_recon.jit import Array, Vector, inline, kernel, spread
 from amodal_recon.mapping import blocks as b
 
 # Columns of a hit. One with no weight is left out of the map.
@@ -40,25 +40,28 @@ NOWHERE = (math.nan, math.nan, math.nan)
 
 @kernel
 def _bin(points: Array, table: Array, hits: Array, samples: Array) -> int:
-    count, hit, last = 0, 0, (1 << 40, 0, 0)
+    count, hit, last = 0, np.uint64(0), (1 << 40, 0, 0)
     for i in range(len(points)):
-        point = row(points, i, 0)
-        if math.isnan(point[0]):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        if math.isnan(x):
             continue
-        voxel = floor(point)
-        if voxel != last:
-            if 2 * count >= len(table):
+        voxel = floor((x, y, z))
+        if (voxel[0] ^ last[0]) | (voxel[1] ^ last[1]) | (voxel[2] ^ last[2]):
+            if 4 * count >= 3 * len(table):
                 return -1
-            last, hit = voxel, find_or_add(table, voxel, count)
-            if hit == count:
-                put(hits, hit, POINT, (0.0, 0.0, 0.0))
-                hits[hit, WEIGHT] = 0
+            last, hit = voxel, np.uint64(find_or_add(table, voxel, count))
+            if np.int64(hit) == count:
+                put(hits, hit, POINT, (x, y, z))
+                put(hits, hit, NORMAL, (0.0, 0.0, 0.0))  # for now, the others' summed offsets
+                hits[hit, WEIGHT], samples[hit] = 1, i
                 count += 1
-        hits[hit, WEIGHT] += 1
-        mean = row(hits, hit, POINT)
-        put(hits, hit, POINT, along(mean, sub(point, mean), 1.0 / hits[hit, WEIGHT]))
-        if hits[hit, WEIGHT] <= 2:  # the second is less likely than the first to be at the rim
-            samples[hit] = i
+                continue
+        hits[hit, NORMAL] += x - hits[hit, POINT]
+        hits[hit, NORMAL + 1] += y - hits[hit, POINT + 1]
+        hits[hit, NORMAL + 2] += z - hits[hit, POINT + 2]
+        hits[hit, WEIGHT] += np.float32(1)
+    for i in range(count):
+        put(hits, i, POINT, along(row(hits, i, POINT), row(hits, i, NORMAL), 1 / hits[i, WEIGHT]))
     return count
 
 
@@ -66,48 +69,40 @@ def bin_points(points: Array) -> tuple[Array, Array]:
     """Hits with their mean point and, as weight, their count; and one of each hit's points."""
     hits = np.empty((len(points), COLUMNS), np.float32)
     samples = np.empty(len(points), np.int32)
-    count = _bin(points, new_table(len(points) // 4), hits, samples)  # small tables stay in cache
+    count = _bin(points, new_table(len(points) // 3), hits, samples)  # small tables stay in cache
     if count < 0:
         count = _bin(points, new_table(len(points)), hits, samples)
     return hits[:count], samples[:count]
 
 
 @inline
-def _tangent(point: Vector, view: Vector, before: Vector, after: Vector) -> Vector:
+def _tangent(point: Vector, ray: Vector, before: Vector, after: Vector) -> Vector:
     """The surface's direction along a line of three returns; NOWHERE if it stands alone."""
     back, ahead = sub(point, before), sub(after, point)
     back2, ahead2, agreement = dot(back, back), dot(ahead, ahead), dot(back, ahead)
     # Three in a row make a surface however flat the view of it, unless one step is a leap.
-    straight = agreement > 0 and agreement * agreement > 0.6 * back2 * ahead2
-    if straight and back2 < 16 * ahead2 and ahead2 < 16 * back2:
+    straight = (agreement > 0) & (agreement * agreement > 0.6 * back2 * ahead2)
+    if straight & (back2 < 16 * ahead2) & (ahead2 < 16 * back2):
         return add(back, ahead)
-    step = back if back2 < ahead2 or math.isnan(ahead2) else ahead
-    return step if dot(step, view) ** 2 < 0.97 * dot(step, step) else NOWHERE
+    step = back if (back2 < ahead2) | math.isnan(ahead2) else ahead
+    return step if dot(step, ray) ** 2 < 0.97 * dot(step, step) * dot(ray, ray) else NOWHERE
 
 
 @inline
-def orient(
-    hits: Array,
-    hit: int,
-    view: Vector,
-    point: Vector,
-    beside: tuple[Vector, Vector],
-    around: tuple[Vector, Vector],
-) -> None:
-    """Set a hit's normal from the returns to either side of `point`, and above and below it.
+def surface_at(
+    point: Vector, ray: Vector, beside: tuple[Vector, Vector], around: tuple[Vector, Vector]
+) -> tuple[Vector, bool]:
+    """A return's normal, from those to either side and above and below; and whether it is thin.
 
-    Where they do not tell, the surface is taken to face the unit ray `view`.
+    Where they do not tell, the surface is taken to face the ray that found it.
     """
-    first = _tangent(point, view, beside[0], beside[1])
-    second = _tangent(point, view, around[0], around[1])
-    hits[hit, THIN] = math.isnan(first[0])
-    if math.isnan(first[0]):
-        first, second = second, first
-    normal = cross(first, second)
+    first = _tangent(point, ray, beside[0], beside[1])
+    second = _tangent(point, ray, around[0], around[1])
+    normal, thin = cross(first, second), math.isnan(first[0])
     if not dot(normal, normal) > 0.02 * dot(first, first) * dot(second, second):
-        known = not math.isnan(first[0])
-        normal = along(view, first, -dot(view, first) / dot(first, first)) if known else view
-    put(hits, hit, NORMAL, scale(unit(normal), -1.0 if dot(normal, view) > 0 else 1.0))
+        line = second if thin else first
+        normal = ray if math.isnan(line[0]) else along(ray, line, -dot(ray, line) / dot(line, line))
+    return scale(unit(normal), math.copysign(1.0, -dot(normal, ray))), thin
 
 
 @kernel
@@ -148,27 +143,48 @@ def _blend(blocks: b.Blocks, slot: int, hits: Array, hit: int, offset: Vector) -
 
 
 @kernel
-def add_hits(blocks: b.Blocks, anchor: Vector, hits: Array, colours: Array) -> None:
-    """One return makes a voxel occupied, whatever it was. `colours` is (N, 4), last 1 if set."""
+def _find_slots(blocks: b.Blocks, anchor: Vector, hits: Array, slots: Array) -> None:
     block, last = 0, (1 << 40, 0, 0)
     for hit in range(len(hits)):
+        slots[hit] = 0
         if hits[hit, WEIGHT] <= 0:
             continue
-        point = row(hits, hit, POINT)
-        voxel = add(floor(point), anchor)
-        if b.block_cell(voxel) != last:
-            last = b.block_cell(voxel)
-            block = b.add_block(blocks, last)
+        voxel = add(floor(row(hits, hit, POINT)), anchor)
+        cell = b.block_cell(voxel)
+        if (cell[0] ^ last[0]) | (cell[1] ^ last[1]) | (cell[2] ^ last[2]):
+            block, last = b.add_block(blocks, cell), cell
             b.touch(blocks, block)
         index = b.index_in_block(voxel)
         if blocks.masks[block, b.OBSERVED, index >> 6] >> (index & 63) & 1:
-            slot = b.slot_of(blocks, block, index)
+            slots[hit] = b.slot_of(blocks, block, index)
         else:
-            slot = b.claim(blocks, block, index, b.OBSERVED)
+            slots[hit] = b.claim(blocks, block, index, b.OBSERVED)
+
+
+@kernel
+def _blend_all(blocks: b.Blocks, hits: Array, colours: Array, slots: Array) -> None:
+    for hit in range(len(hits)):
+        slot, point = np.uint64(slots[hit]), row(hits, hit, POINT)
+        if not slot:
+            continue
         _blend(blocks, slot, hits, hit, sub(point, floor(point)))
         if colours[hit, 3]:
             seen = min(blocks.colours[slot, 3] + 1, MAX_COLOUR_WEIGHT)
-            blocks.colours[slot, 3] = seen
+            blocks.colours[slot, 3], share = seen, 1.0 / seen
             for channel in range(3):
                 old = blocks.colours[slot, channel] + 0.0
-                blocks.colours[slot, channel] = old + (colours[hit, channel] - old) / seen + 0.5
+                blocks.colours[slot, channel] = int(
+                    old + (colours[hit, channel] - old) * share + 0.5
+                )
+
+
+def add_hits(blocks: b.Blocks, anchor: Vector, hits: Array, colours: Array, threads: int) -> None:
+    """One return makes a voxel occupied, whatever it was. `colours` is (N, 4), last 1 if set."""
+    slots = np.empty(len(hits), np.int32)
+    _find_slots(blocks, anchor, hits, slots)  # apart, so that the cache misses of each overlap
+    spread(
+        lambda i, j: _blend_all(blocks, hits[i:j], colours[i:j], slots[i:j]),
+        len(hits),
+        threads,
+        5000,
+    )

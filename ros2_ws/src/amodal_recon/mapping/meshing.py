@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from amodal_recon.geometry.cells import number_cells
+from amodal_recon.geometry.cells import find_or_add, new_table, number_cells
 from amodal_recon.geometry.meshes import Mesh
-from amodal_recon.jit import Array, default_threads, spread
-from amodal_recon.mapping.surface_nets import CHUNK_BLOCKS, mesh_chunk, new_scratch
+from amodal_recon.geometry.vectors import add, put, row, scale
+from amodal_recon.jit import Array, Vector, default_threads, inline, kernel, spread
+from amodal_recon.mapping.surface_nets import CHUNK, CHUNK_BLOCKS, Chunk, coordinates, mesh_chunk
 from amodal_recon.mapping.volume import Volume
 
 MESHED_PROBABILITY = 0.35  # less likely guesses only raise `risk`
@@ -17,7 +18,7 @@ class Mesher:
         self._threads = threads or default_threads()
         self._volume: Volume | None = None
         self._revision = 0
-        self._chunks: dict[Cell, tuple[Array, Array, Array]] = {}
+        self._chunks: dict[Cell, Chunk | None] = {}
 
     def update(self, volume: Volume) -> list[Cell]:
         """Bring the chunks up to date, and return those that were rebuilt."""
@@ -33,9 +34,8 @@ class Mesher:
         waiting = iter(cells)
 
         def work(_start: int, _stop: int) -> None:
-            scratch = new_scratch()
             for cell in waiting:  # shared, so that no thread is left with all the large chunks
-                self._chunks[cell] = mesh_chunk(blocks, cell, MESHED_PROBABILITY, scratch)
+                self._chunks[cell] = mesh_chunk(blocks, cell, MESHED_PROBABILITY)
 
         spread(work, len(cells), self._threads, 4)
         return cells
@@ -43,12 +43,56 @@ class Mesher:
     def mesh(self, volume: Volume) -> Mesh:
         """The whole mesh, up to date, with the chunks welded together."""
         self.update(volume)
-        empty = np.empty((0, 3)), np.empty((0, 4), np.int32), np.empty((0, 3), np.int32)
-        chunks = [empty, *(self._chunks[cell] for cell in sorted(self._chunks))]
-        points, facts = (np.concatenate([chunk[part] for chunk in chunks]) for part in (0, 1))
-        _, numbers, firsts = number_cells(facts[:, :3])
-        starts = np.cumsum([0, *(len(chunk[0]) for chunk in chunks)])
-        faces = [numbers[i:].take(chunk[2]) for i, chunk in zip(starts, chunks, strict=False)]
-        looks = facts[:, 3].take(firsts).view(np.uint8).reshape(-1, 4)
-        vertices_m = points.take(firsts, axis=0) * volume.voxel_m
-        return Mesh(vertices_m, np.concatenate(faces), looks[:, :3], looks[:, 3])
+        chunks = [chunk for _, chunk in sorted(self._chunks.items()) if chunk]
+        most = sum(len(chunk.points) for chunk in chunks)
+        vertices_m, looks = np.empty((most, 3)), np.empty(most, np.int32)
+        faces = np.empty((sum(2 * len(chunk.quads) for chunk in chunks), 3), np.int32)
+        table = new_table(sum(_count_shared(chunk) for chunk in chunks))
+        numbers, count, start = np.empty((CHUNK + 1) ** 3, np.int32), 0, 0
+        for chunk in chunks:
+            part, start = faces[start:], start + 2 * len(chunk.quads)
+            count = _weld(chunk, volume.voxel_m, table, numbers, count, vertices_m, looks, part)
+        channels = looks[:count].view(np.uint8).reshape(-1, 4)
+        return Mesh(vertices_m[:count], faces, channels[:, :3], channels[:, 3])
+
+
+@inline
+def _is_shared(voxel: Vector) -> bool:
+    """A chunk's last voxels hold vertices of the next chunk's quads too."""
+    last = CHUNK - 1
+    return (voxel[0] & last == last) | (voxel[1] & last == last) | (voxel[2] & last == last)
+
+
+@kernel
+def _count_shared(chunk: Chunk) -> int:
+    count = 0
+    for place in chunk.places:
+        count += _is_shared(add(chunk.corner, coordinates(place)))
+    return count
+
+
+@kernel
+def _weld(
+    chunk: Chunk,
+    voxel_m: float,
+    table: Array,
+    numbers: Array,
+    count: int,
+    vertices_m: Array,
+    looks: Array,
+    faces: Array,
+) -> int:
+    """Append a chunk to a mesh of `count` vertices, and return the new count."""
+    for i in range(len(chunk.places)):
+        voxel = add(chunk.corner, coordinates(chunk.places[i]))
+        numbers[i] = find_or_add(table, voxel, count) if _is_shared(voxel) else count
+        if numbers[i] == count:
+            put(vertices_m, count, 0, scale(add(chunk.corner, row(chunk.points, i, 0)), voxel_m))
+            looks[count] = chunk.looks[i]
+            count += 1
+    quads = chunk.quads
+    for i in range(len(quads)):
+        first, third = numbers[quads[i, 0]], numbers[quads[i, 2]]
+        put(faces, 2 * i, 0, (first, numbers[quads[i, 1]], third))
+        put(faces, 2 * i + 1, 0, (first, third, numbers[quads[i, 3]]))
+    return count

@@ -28,12 +28,23 @@ from amodal_recon.mapping.volume import Volume
 
 THIN_RADIUS_M = 0.005  # a ray must come this close to count fully against a thin thing
 CROSSED, SURFACE, MISSED, NEARLY_MISSED = range(4)  # masks of a visited block
+QUADRANTS = ((1, 1), (-1, 1), (1, -1), (-1, -1))  # fixed, so the thread count changes no result
+MANY_RAYS = 3000
+SHARED_VOXELS = 8
 FIXED = 32  # fraction bits of a position along a ray
 BEYOND, INVALID = -1, -2  # in place of a direction bin
 
 
+class Rays(NamedTuple):
+    origins: Array
+    ends: Array
+    quadrant: tuple[int, int]  # the signs of x and y of those to cast; 0 for any
+    patience: int  # voxels in a row that a ray shares with earlier ones before it stops
+    thin_radius: float
+
+
 class Visits(NamedTuple):
-    """The blocks that one thread's rays entered, in a box of block cells around the scan."""
+    """The blocks that one quadrant's rays entered, in a box of block cells around the scan."""
 
     corner: Array  # (3,) the box's first voxel, from the anchor
     directory: Array  # (z, y, x) int32 row of the arrays below; 0 for not entered
@@ -76,8 +87,12 @@ def fuse_scan(
     shape = (high - low).astype(int)[::-1]
     thin_radius = THIN_RADIUS_M / volume.voxel_m
 
-    def trace(part: int, _: int) -> tuple[Visits, int]:
-        i, j = len(hits) * part // parts, len(hits) * (part + 1) // parts
+    # A 2D laser has few rays, and each one counts for its thin things.
+    patience = 1 << 30 if len(ends) < MANY_RAYS else SHARED_VOXELS
+    quadrants = QUADRANTS if len(ends) >= MANY_RAYS else ((0, 0),)
+
+    def trace(part: int) -> tuple[Visits, int]:
+        i, j = (len(hits) * bound // len(quadrants) for bound in (part, part + 1))
         scan_normals.orient(hits[i:j], samples[i:j], origins[i:j], points, bins, panorama)
         # A ray enters fewer blocks than it is voxels long; untouched rows cost no memory.
         rows = min(math.prod(shape), len(ends) * (int(range_voxels[1]) + 4)) + 1
@@ -87,10 +102,11 @@ def fuse_scan(
             np.empty((rows, 4), np.int32),
             np.empty((rows, 4, 8), np.int64),
         )
-        return visits, _cast(volume.blocks, anchor, origins, ends, part, parts, thin_radius, visits)
+        rays = Rays(origins, ends, quadrants[part], patience, thin_radius)
+        return visits, _cast(volume.blocks, anchor, rays, visits)
 
-    parts = max(1, min(threads, len(ends) // 2000))
-    traced = spread(trace, parts, parts, 1)
+    groups = spread(lambda i, j: [trace(part) for part in range(i, j)], len(quadrants), threads, 1)
+    traced = [result for group in groups for result in group]
     blocks = volume.edit(sum(count for _, count in traced))
     for visits, count in traced:
         _mark_free(blocks, visits, count)
@@ -164,31 +180,26 @@ def _verdict(
 
 
 @kernel
-def _cast(
-    blocks: b.Blocks,
-    anchor: Vector,
-    origins: Array,
-    ends: Array,
-    part: int,
-    parts: int,
-    thin_radius: float,
-    visits: Visits,
-) -> int:
-    """Walk one thread's share of the rays, a voxel at a time along each one's longest axis."""
+def _cast(blocks: b.Blocks, anchor: Vector, rays: Rays, visits: Visits) -> int:
+    """Walk each ray back from its end, a voxel at a time along its longest axis.
+
+    Rays converge on the sensor, so one that has joined the path of another stops there.
+    """
     directory, masks, count = visits.directory, visits.masks, 1
     corner = visits.corner[0], visits.corner[1], visits.corner[2]
-    for i in range(len(ends)):
-        if (i >> 8) % parts != part:  # dealt in runs: long and short rays come in runs too
-            continue
-        start, end = row(origins, i, 0), row(ends, i, 0)
+    for i in range(len(rays.ends)):
+        start, end = row(rays.origins, i, 0), row(rays.ends, i, 0)
         ray = sub(end, start)
-        steps = max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1.0)
-        first, stride = scale(sub(start, corner), 2.0**FIXED), scale(ray, 2.0**FIXED / steps)
-        px, py, pz = int(first[0]), int(first[1]), int(first[2])
-        dx, dy, dz = int(stride[0]), int(stride[1]), int(stride[2])
-        for _ in range(int(steps + 0.25)):
+        if rays.quadrant[0] * (ray[0] + 1e-9) < 0 or rays.quadrant[1] * (ray[1] + 1e-9) < 0:
+            continue
+        length = max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1.0)
+        first, stride = scale(sub(start, corner), 2.0**FIXED), scale(ray, 2.0**FIXED / length)
+        dx, dy, dz, steps = int(stride[0]), int(stride[1]), int(stride[2]), int(length + 0.25)
+        px, py, pz = along((int(first[0]), int(first[1]), int(first[2])), (dx, dy, dz), steps)
+        shared = 0
+        for _ in range(steps):
+            px, py, pz = px - dx, py - dy, pz - dz
             x, y, z = px >> FIXED, py >> FIXED, pz >> FIXED
-            px, py, pz = px + dx, py + dy, pz + dz
             where = np.uint64(z >> 3), np.uint64(y >> 3), np.uint64(x >> 3)
             visit = np.uint64(directory[where])
             if not visit:
@@ -196,13 +207,16 @@ def _cast(
                 visit = np.uint64(count)
                 _enter(blocks, anchor, visits, count, (x, y, z))
                 count += 1
-            layer, bit = np.uint64(z & 7), 1 << ((y & 7) << 3 | x & 7)
-            masks[visit, CROSSED, layer] |= bit
-            if masks[visit, SURFACE, layer] & bit:
+            layer, bit = np.uint64(z & 7), (y & 7) << 3 | x & 7
+            shared = (shared + 1) * (masks[visit, CROSSED, layer] >> bit & 1)
+            if shared > rays.patience:
+                break
+            masks[visit, CROSSED, layer] |= 1 << bit
+            if masks[visit, SURFACE, layer] >> bit & 1:
                 block, index = visits.cells[visit, 3], b.index_in_block((x, y, z))
                 there = add(start, anchor), add(end, anchor)
-                verdict = _verdict(blocks, block, index, there[0], there[1], thin_radius)
-                masks[visit, verdict, layer] |= bit
+                verdict = _verdict(blocks, block, index, there[0], there[1], rays.thin_radius)
+                masks[visit, verdict, layer] |= 1 << bit
     return count
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from amodal_recon.geometry.vectors import dot, row, sub, unit
+from amodal_recon.geometry.vectors import dot, put, row, sub
 from amodal_recon.jit import Array, Vector, inline, kernel
 from amodal_recon.mapping import hits as h
 
@@ -78,5 +78,6 @@ def orient(
             _neighbour(points, panorama, at, -1, 0, start),
             _neighbour(points, panorama, at, 1, 0, start),
         )
-        h.orient(hits, hit, unit(ray), point, beside, around)
+        normal, hits[hit, h.THIN] = h.surface_at(point, ray, beside, around)
+        put(hits, hit, h.NORMAL, normal)
         hits[hit, h.WEIGHT] = min(hits[hit, h.WEIGHT], 3.0) / 3.0

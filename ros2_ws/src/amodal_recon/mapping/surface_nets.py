@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amodal_recon.geometry.cells import MISSING, cell_at, find
-from amodal_recon.geometry.vectors import add, along, dot, put, row, scale, sub, unit
+from amodal_recon.geometry.vectors import add, dot, put, row, sub, unit
 from amodal_recon.jit import Array, Vector, inline, kernel
 from amodal_recon.mapping import blocks as b
 
@@ -19,16 +19,35 @@ CHUNK = 8 * CHUNK_BLOCKS  # voxels
 APRON = 4
 SPAN = CHUNK + 2 * APRON
 STRIDES = (1, SPAN, SPAN * SPAN)
+_AXES = np.array([0, 1, 2, 0, 1])  # kernels index an array without a branch, but not a tuple
+_STRIDES = np.array(STRIDES)[_AXES]
 GUESS_WEIGHT = 1e-3  # beside an observation, a guess has no say
-NO_COLOUR = 180
+NO_COLOUR = 0xB4B4B4
 
-# Columns of a node and, up to COLOUR's four, of a gathered surfel and a vertex.
-NORMAL, WEIGHT, SOURCE, COLOUR, DISTANCE, LEADER, LEADER_WEIGHT = 0, 3, 4, 5, 9, 10, 11
-POINT = 9  # of a surfel or vertex
+# For each block across a chunk and its neighbours: the bits of a layer whose surfels reach it.
+_COLUMNS = np.arange(8 * (CHUNK_BLOCKS + 2)).reshape(-1, 8) - APRON
+_IN_REACH = (_COLUMNS >= 2) & (_COLUMNS < SPAN - 2)
+_X_IN_REACH = np.packbits(np.tile(_IN_REACH, 8), axis=1, bitorder="little").view("<i8")[:, 0].copy()
+_Y_IN_REACH = (
+    np.packbits(_IN_REACH.repeat(8, 1), axis=1, bitorder="little").view("<i8")[:, 0].copy()
+)
+
+# Columns of a gathered surfel. A node shares the first two, and a vertex the next three.
+NORMAL, WEIGHT, SOURCE, POINT, COLOUR, PLACE = 0, 3, 4, 5, 8, 9
+DISTANCE, LEADER, LEADER_WEIGHT = 4, 5, 6  # of a node: its leader is its weightiest surfel
+NUMBER, VERTEX_COLOUR = 0, 1  # of a vertex; a colour is 24 bits, which float32 holds exactly
+
+
+class Chunk(NamedTuple):
+    corner: Vector  # the voxel from which the rest is measured
+    points: Array  # (V, 3) float32 voxels
+    places: Array  # (V,) uint16: each vertex's voxel, for `coordinates`
+    looks: Array  # (V,) int32: the bytes red, green, blue and source
+    quads: Array  # (Q, 4) uint16
 
 
 class Scratch(NamedTuple):
-    """Working memory, reused from chunk to chunk. Row 0 of `nodes` and `vertices` is unused."""
+    """Working memory, left blank after each chunk. Row 0 of `nodes` and `vertices` is unused."""
 
     surfels: Array
     node_at: Array  # by place in the chunk and its apron
@@ -37,214 +56,257 @@ class Scratch(NamedTuple):
     vertex_at: Array
     vertices: Array
     vertex_places: Array
+    edges: Array
     quads: Array
     counts: Array  # nodes, vertices, quads
 
 
-def new_scratch() -> Scratch:
-    def rows() -> Array:
-        return np.empty((SPAN**3 + 1, 12), np.float32)
+_spare: list[Scratch] = []
 
-    def indices() -> Array:
-        return np.zeros(SPAN**3 + 1, np.int32)
 
-    quads, counts = np.empty((3 * CHUNK**3 + 1, 4), np.int32), np.zeros(3, np.int64)
+def _new_scratch() -> Scratch:
+    def rows(columns: int) -> Array:
+        return np.zeros((SPAN**3 + 1, columns), np.float32)
+
+    def indices(each: int = 1) -> Array:
+        return np.zeros(each * SPAN**3 + 1, np.uint32)
+
     return Scratch(
-        rows(), indices(), rows(), indices(), indices(), rows(), indices(), quads, counts
+        surfels=rows(10),
+        node_at=indices(2),  # an edge may point past the last node
+        nodes=rows(8),
+        node_places=indices(),
+        vertex_at=indices(),
+        vertices=rows(8),
+        vertex_places=indices(),
+        edges=indices(3),
+        quads=np.empty((3 * CHUNK**3 + 1, 4), np.uint16),
+        counts=np.zeros(3, np.int64),
     )
 
 
 @inline
-def _coordinates(place: int) -> Vector:
+def coordinates(place: int) -> Vector:
     at, span = np.uint64(place), np.uint64(SPAN)
     return np.int64(at % span), np.int64(at // span % span), np.int64(at // (span * span))
 
 
 @inline
 def _within(at: Vector, low: int, high: int) -> bool:
-    return low <= min(at) and max(at) < high
+    return (low <= min(at)) & (max(at) < high)
 
 
 @inline
-def _row_at(index: Array, rows: Array, places: Array, counts: Array, which: int, place: int) -> int:
-    """The row for a place, made blank if it is new."""
-    found = np.uint64(index[np.uint64(place)])
-    if not found:
-        counts[which] += 1
-        found = np.uint64(counts[which])
-        index[np.uint64(place)], places[found] = found, place
-        for column in range(12):
-            rows[found, column] = 0
-    return found
+def _row_at(index: Array, places: Array, count: int, place: int) -> tuple[int, int]:
+    """The row for a place, and the new count of rows. A branch here could not be predicted."""
+    found = np.int64(index[np.uint64(place)])
+    count += found == 0
+    found = np.uint64(found if found else count)
+    index[np.uint64(place)], places[found] = found, place
+    return found, count
 
 
-@kernel
-def _gather(blocks: b.Blocks, corner: Vector, least_probability: float, out: Array) -> int:
+@inline
+def _gather(blocks: b.Blocks, corner: Vector, least_probability: float, s: Scratch) -> int:
     """List the surfels that reach the chunk, in an order that its neighbours share."""
-    count, side = 0, CHUNK_BLOCKS + 2
+    out, slots, count, side = s.surfels, s.node_places, 0, CHUNK_BLOCKS + 2
     for n in range(side**3):
         cell = add(b.block_cell(corner), (n % side, n // side % side, n // side**2))
         block = find(blocks.table, cell)
-        for z in range(8 if block != MISSING and blocks.page[block] else 0):
-            word = b.surface_word(blocks, block, z)
+        if block == MISSING or not blocks.page[block]:
+            continue
+        near = _X_IN_REACH[n % side] & _Y_IN_REACH[n // side % side]
+        for z in range(8):
+            in_reach = 2 <= 8 * (n // side**2) + z - APRON < SPAN - 2
+            word = b.surface_word(blocks, block, z) & near if in_reach else 0
             while word:
                 index = 64 * z + b.lowest_bit(word)
                 word ^= 1 << (index & 63)
                 at = sub(b.voxel_of(blocks, block, index), corner)
-                if not _within(at, 1, SPAN - 2):
-                    continue
-                slot, source = b.slot_of(blocks, block, index), b.state_of(blocks, block, index)
-                weight = blocks.surfels[slot, b.WEIGHT]
-                if source != b.OBSERVED:
-                    if blocks.surfels[slot, b.STRENGTH] < least_probability:
+                put(out, count, POINT, at)
+                out[count, PLACE] = dot(at, STRIDES)
+                slots[count], out[count, SOURCE] = b.slot_of(blocks, block, index), b.OBSERVED
+                if not blocks.masks[block, b.OBSERVED, z] >> (index & 63) & 1:
+                    out[count, SOURCE] = b.state_of(blocks, block, index)
+                    if blocks.surfels[slots[count], b.STRENGTH] < least_probability:
                         continue
-                    weight = blocks.surfels[slot, b.STRENGTH] * GUESS_WEIGHT**source
-                put(out, count, POINT, add(at, row(blocks.surfels, slot, b.OFFSET)))
-                put(out, count, NORMAL, unit(row(blocks.surfels, slot, b.NORMAL)))
-                put(out, count, COLOUR, row(blocks.colours, slot, 0))
-                out[count, COLOUR + 3] = blocks.colours[slot, 3] > 0
-                out[count, WEIGHT], out[count, SOURCE] = weight, source
                 count += 1
+    for i in range(count):  # apart, so that the cache misses overlap
+        slot, source = np.uint64(slots[i]), out[i, SOURCE]
+        put(out, i, POINT, add(row(out, i, POINT), row(blocks.surfels, slot, b.OFFSET)))
+        put(out, i, NORMAL, unit(row(blocks.surfels, slot, b.NORMAL)))
+        red, green, blue = cell_at(blocks.colours, slot)
+        out[i, COLOUR] = red | green << 8 | blue << 16 if blocks.colours[slot, 3] else NO_COLOUR
+        out[i, WEIGHT] = blocks.surfels[slot, b.WEIGHT]
+        if source:
+            out[i, WEIGHT] = blocks.surfels[slot, b.STRENGTH] * GUESS_WEIGHT ** int(source)
     return count
 
 
-@kernel
-def _splat(s: Scratch, count: int, electing: bool) -> None:
-    """Give each surfel's plane to its voxel's corners and the next four along its normal.
-
-    The first pass elects each node's leader; the second blends the surfels that agree with it.
-    """
-    surfels, nodes = s.surfels, s.nodes
+@inline
+def _splat(s: Scratch, count: int) -> None:
+    """Blend each surfel's plane into its voxel's corners, and the next four if it is near them."""
+    surfels, nodes, made, f = s.surfels, s.nodes, 0, np.float32
     for i in range(count):
-        point, normal = row(surfels, i, POINT), row(surfels, i, NORMAL)
-        nx, ny, nz = abs(normal[0]), abs(normal[1]), abs(normal[2])
-        main = 2 if nz >= max(nx, ny) else 1 if ny >= nx else 0
-        u, v = (main + 1) % 3, (main + 2) % 3
+        nx, ny, nz = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
+        main = 2 if abs(nz) >= max(abs(nx), abs(ny)) else np.int64(abs(ny) >= abs(nx))
+        u, v = _AXES[main + 1], _AXES[main + 2]
         pm, pu, pv = surfels[i, POINT + main], surfels[i, POINT + u], surfels[i, POINT + v]
         nm, nu, nv = surfels[i, NORMAL + main], surfels[i, NORMAL + u], surfels[i, NORMAL + v]
-        m0, u0, v0 = int(pm - 0.5), int(pu), int(pv)
-        sm, su, sv = STRIDES[main], STRIDES[u], STRIDES[v]
-        guess, colour = surfels[i, SOURCE] > 0, row(surfels, i, COLOUR)
-        for k in range(12):
-            m, j, n = m0 + (k >> 2), u0 + (k & 1), v0 + (k >> 1 & 1)
-            dm, du, dv = m - pm, j - pu, n - pv
-            weight = surfels[i, WEIGHT] / (0.6 + dm * dm + du * du + dv * dv) ** 2
-            place = m * sm + j * su + n * sv
-            if electing:
-                node = _row_at(s.node_at, nodes, s.node_places, s.counts, 0, place)
-                if weight > nodes[node, LEADER_WEIGHT]:
-                    nodes[node, LEADER_WEIGHT], nodes[node, LEADER] = weight, i
-                    nodes[node, SOURCE] = surfels[i, SOURCE]
-                continue
-            node = np.uint64(s.node_at[np.uint64(place)])
-            agreement = dot(normal, row(surfels, np.uint64(nodes[node, LEADER]), NORMAL))
-            if not guess and agreement < -0.5:
-                continue
-            signed = -weight if guess and agreement < 0 else weight
-            put(nodes, node, NORMAL, along(row(nodes, node, NORMAL), normal, signed))
-            nodes[node, DISTANCE] += signed * (dm * nm + du * nu + dv * nv)
-            nodes[node, WEIGHT] += weight
-            if surfels[i, COLOUR + 3]:
-                put(nodes, node, COLOUR, along(row(nodes, node, COLOUR), colour, weight))
-                nodes[node, COLOUR + 3] += weight
+        m0, m1, u0, v0 = int(pm - f(0.3)), int(pm + f(0.3)) + 2, int(pu), int(pv)
+        sm, su, sv = _STRIDES[main], _STRIDES[u], _STRIDES[v]
+        for k in range(4):
+            j, n = u0 + (k & 1), v0 + (k >> 1)
+            du, dv = f(j) - pu, f(n) - pv
+            aside, lateral = f(0.6) + du * du + dv * dv, du * nu + dv * nv
+            for m in range(m0, m1):
+                dm = f(m) - pm
+                weight = signed = surfels[i, WEIGHT] / ((aside + dm * dm) * (aside + dm * dm))
+                node, made = _row_at(s.node_at, s.node_places, made, m * sm + j * su + n * sv)
+                ax, ay, az = nodes[node, NORMAL], nodes[node, NORMAL + 1], nodes[node, NORMAL + 2]
+                agreement = nx * ax + ny * ay + nz * az
+                if agreement < 0:
+                    if surfels[i, SOURCE]:
+                        signed = -weight
+                    elif 4 * agreement * agreement > ax * ax + ay * ay + az * az:
+                        # Two faces of a thin thing: the node belongs to the weightier one.
+                        if weight < nodes[node, LEADER_WEIGHT]:
+                            continue
+                        ax = ay = az = nodes[node, WEIGHT] = nodes[node, DISTANCE] = f(0)
+                put(nodes, node, NORMAL, (ax + signed * nx, ay + signed * ny, az + signed * nz))
+                nodes[node, WEIGHT] += weight
+                nodes[node, DISTANCE] += signed * (dm * nm + lateral)
+                most, leader = nodes[node, LEADER_WEIGHT], nodes[node, LEADER]
+                nodes[node, LEADER] = leader + f(weight > most) * (f(i) - leader)
+                nodes[node, LEADER_WEIGHT] = max(most, weight)
+    s.counts[0] = made
 
 
-@kernel
-def _cross_edges(s: Scratch) -> None:
-    nodes, vertices = s.nodes, s.vertices
-    for node in range(1, s.counts[0] + 1):
-        nodes[node, DISTANCE] /= nodes[node, WEIGHT]
-        put(nodes, node, NORMAL, unit(row(nodes, node, NORMAL)))
-    for node in range(1, s.counts[0] + 1):
+@inline
+def _agreement(nodes: Array, a: int, b: int) -> float:
+    x, y, z = NORMAL, NORMAL + 1, NORMAL + 2
+    return nodes[a, x] * nodes[b, x] + nodes[a, y] * nodes[b, y] + nodes[a, z] * nodes[b, z]
+
+
+@inline
+def _list_edges(s: Scratch) -> int:
+    """Those that may cross the surface. As a branch, this test could not be predicted."""
+    nodes, count = s.nodes, np.uint64(0)
+    for i in range(1, s.counts[0] + 1):
+        node = np.uint64(i)
+        place, behind = s.node_places[node], nodes[node, DISTANCE] < 0
+        for axis in range(3):
+            other = np.uint64(s.node_at[np.uint64(place + _STRIDES[axis])])
+            differ = (behind != (nodes[other, DISTANCE] < 0)) | (_agreement(nodes, node, other) < 0)
+            s.edges[count] = 4 * i + axis
+            count += np.uint64((other > 0) & differ)
+    return np.int64(count)
+
+
+@inline
+def _cross_edges(s: Scratch, count: int) -> None:
+    nodes, vertices, made, quads = s.nodes, s.vertices, 0, 0
+    for edge in s.edges[:count]:
+        node, axis = np.uint64(edge >> 2), np.uint64(edge & 3)
         place = np.int64(s.node_places[node])
-        at = _coordinates(place)
+        at, other = coordinates(place), np.uint64(s.node_at[np.uint64(place + _STRIDES[axis])])
         if not _within(at, APRON - 1, APRON + CHUNK + 1):
             continue
-        for axis in range(3):
-            other = np.uint64(s.node_at[np.uint64(place + STRIDES[axis])])
-            if not other:
-                continue
-            source = max(nodes[node, SOURCE], nodes[other, SOURCE])
-            agreement = dot(row(nodes, node, NORMAL), row(nodes, other, NORMAL))
-            sign = -1.0 if agreement < (0.0 if source else -0.5) else 1.0
-            here, there = nodes[node, DISTANCE] + 0.0, sign * nodes[other, DISTANCE]
-            if (here < 0) == (there < 0):
-                continue
-            # Inside a wall, distance falls along the normal: that change of sign is no surface.
-            slope = nodes[node, NORMAL + axis] + sign * nodes[other, NORMAL + axis]
-            if (slope if here < 0 else -slope) < -0.7:
-                continue
-            share = here / (here - there)
-            point = along(scale(at, 1.0), (axis == 0, axis == 1, axis == 2), share)
-            nearer = np.uint64(node) if share < 0.5 else other
-            u, v = STRIDES[(axis + 1) % 3], STRIDES[(axis + 2) % 3]
-            for k, voxel in enumerate((place - u - v, place - v, place, place - u)):
-                vertex = _row_at(s.vertex_at, vertices, s.vertex_places, s.counts, 1, voxel)
-                put(vertices, vertex, POINT, add(row(vertices, vertex, POINT), point))
-                vertices[vertex, WEIGHT] += 1
-                vertices[vertex, SOURCE] = max(vertices[vertex, SOURCE], source)
-                for column in range(COLOUR, COLOUR + 4):
-                    vertices[vertex, column] += nodes[nearer, column]
-                s.quads[s.counts[2], k if here < 0 else 3 - k] = vertex
-            s.counts[2] += _within(at, APRON, APRON + CHUNK)
+        own, others = nodes[node, WEIGHT], nodes[other, WEIGHT]
+        here, there = nodes[node, DISTANCE] / own, nodes[other, DISTANCE] / others
+        agreement = _agreement(nodes, node, other) / (own * others + 0.0)
+        leaders = np.uint64(nodes[node, LEADER]), np.uint64(nodes[other, LEADER])
+        source = max(s.surfels[leaders[0], SOURCE], s.surfels[leaders[1], SOURCE])
+        sign = np.float32(-1 if agreement < (0.0 if source else -0.45) else 1)
+        # Inside a wall, distance falls along the normal: that change of sign is no surface.
+        slope = nodes[node, axis] / own + sign * nodes[other, axis] / others
+        if (here < 0) == (sign * there < 0) or slope * (1 - 2 * (here >= 0)) < -0.7:
+            continue
+        share = here / (here - sign * there)
+        f = np.float32
+        x, y, z = (
+            f(at[0]) + share * f(axis == 0),
+            f(at[1]) + share * f(axis == 1),
+            f(at[2]) + share * f(axis == 2),
+        )
+        leader = leaders[0] if share < 0.5 else leaders[1]
+        colour, home = s.surfels[leader, COLOUR], np.int64(s.surfels[leader, PLACE])
+        u, v = _STRIDES[(edge & 3) + 1], _STRIDES[(edge & 3) + 2]
+        for k in range(4):  # around the edge
+            voxel = place - u * (k == 0 or k == 3) - v * (k < 2)
+            vertex, made = _row_at(s.vertex_at, s.vertex_places, made, voxel)
+            keep = (vertices[vertex, WEIGHT] > 0) & (home != voxel)  # a voxel's own colour wins
+            vertices[vertex, VERTEX_COLOUR] = vertices[vertex, VERTEX_COLOUR] if keep else colour
+            vertices[vertex, POINT] += x
+            vertices[vertex, POINT + 1] += y
+            vertices[vertex, POINT + 2] += z
+            vertices[vertex, WEIGHT] += np.float32(1)
+            vertices[vertex, SOURCE] = max(vertices[vertex, SOURCE], source)
+            s.quads[quads, k ^ 3 * (here >= 0)] = vertex
+        quads += _within(at, APRON, APRON + CHUNK)
+    s.counts[1], s.counts[2] = made, quads
 
 
 @kernel
-def _emit(
-    blocks: b.Blocks, corner: Vector, s: Scratch, points: Array, facts: Array, faces: Array
+def _build(
+    blocks: b.Blocks, corner: Vector, least_probability: float, s: Scratch
 ) -> tuple[int, int]:
-    """Write the chunk's own quads as triangles, and leave the scratch clean."""
-    vertices, used, count = s.vertices, 0, 0
+    """Returns the numbers of vertices and quads that are ready to be emitted."""
+    _splat(s, _gather(blocks, corner, least_probability, s))
+    _cross_edges(s, _list_edges(s))
     for node in range(1, s.counts[0] + 1):
         s.node_at[s.node_places[node]] = 0
+        for column in range(8):
+            s.nodes[node, column] = 0
+    return s.counts[1], s.counts[2]
+
+
+@kernel
+def _emit(blocks: b.Blocks, s: Scratch, out: Chunk) -> tuple[int, int]:
+    """Write the chunk's own quads and their vertices, and leave the scratch blank."""
+    vertices, used, count = s.vertices, 0, 0
     for vertex in range(1, s.counts[1] + 1):
         s.vertex_at[s.vertex_places[vertex]] = 0
-        vertices[vertex, 0] = -1  # its row in the output, in place of the unused normal
+        vertices[vertex, NUMBER] = -1
         if vertices[vertex, SOURCE]:
-            state = b.state_at(blocks, add(corner, _coordinates(s.vertex_places[vertex])))
+            state = b.state_at(blocks, add(out.corner, coordinates(s.vertex_places[vertex])))
             if state in (b.OBSERVED, b.FREE):
                 vertices[vertex, SOURCE] = state
     for quad in range(s.counts[2]):
-        ids = s.quads[quad]
-        worst = 0.0
+        worst = np.float32(0)
         for k in range(4):
-            worst = max(worst, vertices[ids[k], SOURCE])
+            worst = max(worst, vertices[s.quads[quad, k], SOURCE])
         if worst == b.FREE:  # a guess that leans into seen space
             continue
         for k in range(4):
-            vertex = ids[k]
-            if vertices[vertex, 0] < 0:
-                vertices[vertex, 0] = used
-                local = scale(row(vertices, vertex, POINT), 1 / vertices[vertex, WEIGHT])
-                put(points, used, 0, add(corner, local))
-                put(facts, used, 0, add(corner, _coordinates(s.vertex_places[vertex])))
-                weight, packed = vertices[vertex, COLOUR + 3], int(vertices[vertex, SOURCE]) << 24
-                for channel in range(3):
-                    value = vertices[vertex, COLOUR + channel] / weight if weight else NO_COLOUR
-                    packed |= min(int(value + 0.5), 255) << 8 * channel
-                facts[used, 3] = packed
+            vertex = s.quads[quad, k]
+            if vertices[vertex, NUMBER] < 0:
+                vertices[vertex, NUMBER], share = used, np.float32(1) / vertices[vertex, WEIGHT]
+                for axis in range(3):
+                    out.points[used, axis] = vertices[vertex, POINT + axis] * share
+                out.places[used], source = s.vertex_places[vertex], int(vertices[vertex, SOURCE])
+                out.looks[used] = int(vertices[vertex, VERTEX_COLOUR]) | source << 24
                 used += 1
-            ids[k] = int(vertices[vertex, 0])
-        first, second = cell_at(s.quads, quad), (ids[0] + 0, ids[2] + 0, ids[3] + 0)
-        put(faces, count, 0, first)
-        put(faces, count + 1, 0, second)
-        count += 2
-    for which in range(3):
-        s.counts[which] = 0
+            out.quads[count, k] = int(vertices[vertex, NUMBER])
+        count += 1
+    for vertex in range(1, s.counts[1] + 1):
+        for column in range(8):
+            vertices[vertex, column] = 0
     return used, count
 
 
-def mesh_chunk(
-    blocks: b.Blocks, cell: Vector, least_probability: float, scratch: Scratch
-) -> tuple[Array, Array, Array]:
-    """Vertices in voxels; for each, int32 (voxel x, y, z, bytes r g b source); and triangles."""
+def mesh_chunk(blocks: b.Blocks, cell: Vector, least_probability: float) -> Chunk | None:
     x, y, z = (CHUNK * int(index) - APRON for index in cell)
-    count = _gather(blocks, (x, y, z), least_probability, scratch.surfels)
-    _splat(scratch, count, True)
-    _splat(scratch, count, False)
-    _cross_edges(scratch)
-    _, vertices, quads = scratch.counts
-    points, facts = np.empty((vertices, 3)), np.empty((vertices, 4), np.int32)
-    faces = np.empty((2 * quads, 3), np.int32)
-    vertices, triangles = _emit(blocks, (x, y, z), scratch, points, facts, faces)
-    return points[:vertices], facts[:vertices], faces[:triangles]
+    try:
+        scratch = _spare.pop()
+    except IndexError:
+        scratch = _new_scratch()
+    vertices, quads = _build(blocks, (x, y, z), least_probability, scratch)
+    if not vertices:
+        _spare.append(scratch)
+        return None
+    places, looks = np.empty(vertices, np.uint16), np.empty(vertices, np.int32)
+    points, corners = np.empty((vertices, 3), np.float32), np.empty((quads, 4), np.uint16)
+    used, count = _emit(blocks, scratch, Chunk((x, y, z), points, places, looks, corners))
+    _spare.append(scratch)
+    return Chunk((x, y, z), points[:used], places[:used], looks[:used], corners[:count])

@@ -48,7 +48,9 @@ class LaserTiming:
             path = poses_at(stamp_s + np.arange(first_s, times_s.max(), STEP_S))
         except InputError:
             return
-        turn = max(poses.turn_rad(poses.invert(path[0]) @ pose) for pose in path[[len(path) // 2, -1]])
+        turn = max(
+            poses.turn_rad(poses.invert(path[0]) @ pose) for pose in path[[len(path) // 2, -1]]
+        )
         near = np.flatnonzero(np.linalg.norm(points, axis=1) < 8)
         if len(near) < 50:
             return

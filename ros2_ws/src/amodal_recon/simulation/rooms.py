@@ -126,6 +126,8 @@ class _Builder:
     def furnish(self, room: Array, kind: str) -> None:
         rng, (along_walls, in_the_open) = self.rng, furniture.ROOMS[kind]
         area = np.prod(room[1] - room[0])
+        if kind == "hall" and rng.random() < 0.5:  # mostly bare floor
+            area /= 8
         inset = np.array([[0.35], [-0.35]])
         self.scatter(room + inset, in_the_open, 1 + rng.poisson(area / 22), 0.5)
         self.line_walls(room, along_walls, rng.uniform(0.1, 0.4 if kind == "hall" else 0.95))
