@@ -26,6 +26,7 @@ from amodal_recon.mapping.volume import Volume
 from amodal_recon.sensors.frames import DepthFrame
 
 TILE = 8  # pixels
+ON_RIM = 65536  # more than any reading
 FREE_MARGIN = 0.9  # voxels past a centre that its pixel must see, so the whole voxel is clear
 BLOCK_RADIUS = 6.1  # voxels from a block's centre to its furthest voxel's
 NOISE_PER_M = 0.004  # times depth squared: about 2.5 sigma of a structured-light or stereo camera
@@ -149,6 +150,15 @@ def _nearest_pixel(view: View, left: int, top: int, size: int) -> tuple[int, int
     return left + (best & 15), top + (best >> 4 & 15)
 
 
+@inline
+def _keep(view: View, u: int, v: int, z: float, points: Array, pixels: Array, count: int) -> int:
+    if not view.near <= z <= view.far:
+        return count
+    put(points, count, 0, move(view.pose, _lift(view, u, v, z)))
+    pixels[count] = v << 16 | u
+    return count + 1
+
+
 @kernel
 def _sample(view: View, tiles: Array, points: Array, pixels: Array) -> int:
     """Back-project pixels less than a voxel apart: one from a near flat tile, many at an edge."""
@@ -159,10 +169,11 @@ def _sample(view: View, tiles: Array, points: Array, pixels: Array) -> int:
             if high == 0 or low > view.far:
                 continue
             pixel = min(high, view.far) / min(view.fx, view.fy)
-            relief = high - low - view.noise * low * low
+            relief = max(high - low - 0.7 * view.noise * low * low, 0.0)
+            spacing2 = pixel * pixel + (relief / (TILE - 1)) ** 2  # along the surface
             finest = 2 if pixel < 0.4 else 1
             step = TILE
-            while step > finest and step * max(pixel, relief / TILE) > 0.95:
+            while step > finest and step * step * spacing2 > 1:
                 step >>= 1
             for top in range(ty * TILE, ty * TILE + TILE, step):
                 for left in range(tx * TILE, tx * TILE + TILE, step):
@@ -171,22 +182,18 @@ def _sample(view: View, tiles: Array, points: Array, pixels: Array) -> int:
                     if relief > 1.5 or math.isnan(z):  # a thin thing may stand between samples
                         u, v = _nearest_pixel(view, left, top, step)
                         z = _depth_at(view, u, v)
-                    if view.near <= z <= view.far:
-                        put(points, count, 0, move(view.pose, _lift(view, u, v, z)))
-                        pixels[count] = v << 16 | u
-                        count += 1
+                    count = _keep(view, u, v, z, points, pixels, count)
+                    for k in range(4 if step == 2 and relief > 1.5 else 0):
+                        u, v = left + (k & 1), top + (k >> 1)
+                        behind = _depth_at(view, u, v)
+                        if behind > z + 0.3 + view.noise * z * z:  # a sliver, edge-on
+                            count = _keep(view, u, v, behind, points, pixels, count)
     return count
 
 
 @inline
 def _return_at(view: View, u: int, v: int) -> Vector:
     return _lift(view, u, v, _depth_at(view, u, v))
-
-
-@inline
-def _is_mixed(before: float, z: float, after: float) -> bool:
-    """Whether a pixel floats between the two sides of an edge."""
-    return min(before, after) < 0.93 * z and max(before, after) > 1.07 * z
 
 
 @kernel
@@ -202,15 +209,6 @@ def _orient(view: View, hits: Array, pixels: Array) -> None:
         normal, thin = h.surface_at(point, point, beside, around)
         put(hits, hit, h.NORMAL, rotate(view.pose, normal))
         hits[hit, h.THIN] = thin
-        if (
-            (thin or dot(normal, point) > -0.2 * z)
-            and hits[hit, h.WEIGHT] <= 2
-            and (
-                _is_mixed(_depth_at(view, u - 1, v), z, _depth_at(view, u + 1, v))
-                or _is_mixed(_depth_at(view, u, v - 1), z, _depth_at(view, u, v + 1))
-            )
-        ):
-            hits[hit, h.WEIGHT] = 0
         hits[hit, h.WEIGHT] = min(hits[hit, h.WEIGHT], 3.0) / (3.0 + 9.0 * noise)
 
 
@@ -283,40 +281,44 @@ def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
         (view.fx * point[0] / z + view.cx + 0.5, view.fy * point[1] / z + view.cy + 0.5, z)
     )
     # The ray must end behind the surfel's plane, or skimming a floor would wear it away.
-    facing = max(abs(dot(unit(normal), point)) / z, 0.1)
-    beyond = z + (0.75 + view.noise * z * z) / facing
-    if not _depth_at(view, u, v) > beyond:
+    facing = max(abs(dot(unit(normal), point)) / z, 0.3)
+    margin = 0.75 + view.noise * z * z
+    if not _depth_at(view, u, v) > z + margin / facing:
         return 0.0
-    for dv in range(-1, 2):
-        for du in range(-1, 2):
-            if _depth_at(view, u + du, v + dv) <= beyond:
-                return 0.0
+    # The wider ring spares the rim of a thing, whose mean point may lie just outside it.
+    for step in (1, int(0.4 * view.fx / z) + 1):
+        for dv in range(-1, 2):
+            for du in range(-1, 2):
+                if _depth_at(view, u + du * step, v + dv * step) <= z + margin:
+                    return 0.0
     return h.NEAR_MISS if thin > 0.5 and z > 0.1 * view.fx else 1.0
 
 
 @kernel
-def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Array) -> bool:
+def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Array) -> int:
     """For a layer's 64 voxels: their pixels, and the depth reading that sees through each.
 
-    Branch-free and in float32, so that it compiles to vector instructions.
+    Returns 1 if any is in view, plus 2 if any is on its rim. Branch-free and in float32, so that
+    it compiles to vector instructions.
     """
     f, height, width = np.float32, np.int32(view.depth.shape[0]), np.int32(view.depth.shape[1])
     x, y, z = f(first[0]), f(first[1]), f(first[2])
     fx, fy, cx, cy = f(view.fx), f(view.fy), f(view.cx + 0.5), f(view.cy + 0.5)
-    far, per_voxel = f(view.far), f(1 / view.unit)
-    any_inside = np.int32(0)
+    far, per_voxel, found = f(view.far), f(1 / view.unit), np.int32(0)
     for i in range(64):
         depth = z + offsets[2, i]
         inverse = f(1) / depth
         u, v = fx * (x + offsets[0, i]) * inverse + cx, fy * (y + offsets[1, i]) * inverse + cy
-        inside = (depth > f(0.1)) & (depth < far) & (u >= f(0)) & (v >= f(0))
-        inside &= (u < f(width)) & (v < f(height))
+        outside = max(max(-u, u - f(width)), max(-v, v - f(height)))  # pixels
+        ahead = (depth > f(0.1)) & (depth < far)
+        inside = ahead & (outside < f(0))
+        rim = ahead & ~inside & (outside < fx * inverse)
         column, line = np.int32(u if inside else f(0)), np.int32(v if inside else f(0))
         pixels[i] = line * width + column
-        reading = (depth + f(FREE_MARGIN)) * per_voxel
-        least[i] = np.int32(reading if inside & (reading < f(65535)) else f(65535))
-        any_inside |= np.int32(inside)
-    return any_inside != 0
+        reading = min((depth + f(FREE_MARGIN)) * per_voxel, f(65535))
+        least[i] = np.int32(reading if inside else f(ON_RIM) if rim else f(65535))
+        found |= np.int32(inside) | np.int32(rim) << np.int32(1)
+    return found
 
 
 @kernel
@@ -334,14 +336,19 @@ def _carve(
                 continue
             corner = sub(b.voxel_of(blocks, block, 64 * z), anchor)
             first = move(view.inverse, add(corner, (0.5, 0.5, 0.5)))
-            if not _project(view, first, offsets, pixels, least):
+            in_view = _project(view, first, offsets, pixels, least)
+            if not in_view:
                 continue
             through = 0
             for bit in range(64):  # the wrap-around turns 65535 into 0
                 reading = np.uint16(depth[np.uint32(pixels[bit])] + np.uint16(1))
                 through |= np.int64(np.int32(reading) > least[bit] + 1) << bit
             b.see_through(blocks, block, z, through)
-            doubted = through & blocks.masks[block, b.OBSERVED, z]
+            observed = blocks.masks[block, b.OBSERVED, z]
+            if observed and in_view & 2:  # a surfel can be in view when its voxel's centre is not
+                for bit in range(64):
+                    through |= np.int64(least[bit] == ON_RIM) << bit
+            doubted = through & observed
             while doubted:
                 index = 64 * z + b.lowest_bit(doubted)
                 doubted ^= 1 << (index & 63)

@@ -21,7 +21,7 @@ UNKNOWN, FREE, OCCUPIED = -1, 0, 100  # as in nav_msgs/OccupancyGrid
 CONFIDENT_PROBABILITY = 0.7
 PREDICTED_ERROR_M = 0.08  # a completer's cell
 GUESSED_FLOOR_M = 0.35  # lower than any seat
-MAX_DROP_SHADOW_M = 2.5
+MAX_DROP_SHADOW_M = 5.0
 MAX_CELLS = 1 << 30
 
 
@@ -54,16 +54,18 @@ def make_grids(volume: Volume, settings: Settings) -> Grids:
     columns = columns_of(volume)
     ground, count = find_ground(volume, columns, settings), 64 * len(columns.tiles)
     top = _robot_height_m(volume, settings) / volume.voxel_m
-    obstacle, free_voxels = np.zeros(count, bool), np.zeros(count, np.int16)
+    (obstacle, floored, shadow), free_voxels = np.zeros((3, count), bool), np.zeros(count, np.int16)
     lowest_free = np.full(count, np.inf, np.float32)
     chance, widened = np.zeros((2, count), np.float32)
     _count_free(volume.blocks, columns, ground, top, free_voxels, lowest_free)
-    _find_obstacles(columns, ground, top, obstacle, chance)
-    _find_drops(columns, ground, lowest_free, obstacle)
+    _find_obstacles(columns, ground, top, obstacle, floored, chance)
+    _find_drops(columns, ground, lowest_free, obstacle, shadow)
     _widen(columns, chance, settings.robot_radius / volume.voxel_m, widened)
 
     seen = np.full(count, UNKNOWN, np.int8)
-    seen[(free_voxels > 0) | (ground.gap == 0)] = FREE
+    # Open air where the ground should be: the robot's band there is not known.
+    hollow = lowest_free < ground.height - ground.limits.step - 0.02 * ground.gap
+    seen[((free_voxels > 0) & ~hollow) | floored] = FREE
     seen[obstacle] = OCCUPIED
     completed = np.where(chance >= CONFIDENT_PROBABILITY, np.int8(OCCUPIED), seen)
     # The voxel next to the ground is seldom seen through, so it alone does not count as unseen.
@@ -122,7 +124,7 @@ def _is_step(columns: Columns, ground: Ground, column: int) -> bool:
     """Whether seen ground nearby is higher or lower than the robot can go."""
     for dx, dy in ((1, 0), (0, 1), (-1, 0), (0, -1), (2, 0), (0, 2), (-2, 0), (0, -2)):
         other = c.beside(columns, column, dx, dy)
-        if other != MISSING and ground.gap[other] == 0:
+        if other != MISSING and ground.gap[other] <= 1:
             run = ground.limits.slope * abs(dx + dy)
             most = max(ground.limits.step + run / 2, 1.25 * run)
             most += max(ground.slack[column], ground.slack[other])
@@ -144,7 +146,7 @@ def _guessed_floor(columns: Columns, column: int, z: float, limits: g.Limits) ->
 
 @kernel
 def _find_obstacles(
-    columns: Columns, ground: Ground, top: float, obstacle: Array, chance: Array
+    columns: Columns, ground: Ground, top: float, obstacle: Array, floored: Array, chance: Array
 ) -> None:
     limits = ground.limits
     for column in range(len(obstacle)):
@@ -154,6 +156,7 @@ def _find_obstacles(
         for i in range(columns.starts[column], columns.starts[column + 1]):
             surfel = columns.surfels[i]
             above = surfel[c.HEIGHT] - z
+            floored[column] |= surfel[c.SOURCE] == b.OBSERVED and abs(above) <= limits.step
             if not limits.step < above <= top:
                 continue
             if surfel[c.SOURCE] == b.OBSERVED:
@@ -167,7 +170,9 @@ def _find_obstacles(
 
 
 @kernel
-def _find_drops(columns: Columns, ground: Ground, lowest_free: Array, obstacle: Array) -> None:
+def _find_drops(
+    columns: Columns, ground: Ground, lowest_free: Array, obstacle: Array, shadow: Array
+) -> None:
     """Mark where a surface or open air was seen below the ground, and the way back to the edge."""
     limits = ground.limits
     for column in range(len(obstacle)):
@@ -175,13 +180,15 @@ def _find_drops(columns: Columns, ground: Ground, lowest_free: Array, obstacle: 
             continue
         anchor = ground.anchors[column]
         gap = math.hypot(anchor[g.X], anchor[g.Y])
-        drop = lowest_free[column] < anchor[g.Z] - limits.step - limits.slope * gap
-        below = ground.height[column] - limits.step - 0.02 * gap
+        # Unseen, a descent half as steep as the robot can take is already treated as a drop.
+        steep = min(anchor[g.Z], ground.height[column]) - limits.step - limits.slope / 2 * gap
+        below, drop = ground.height[column] - limits.step - 0.02 * gap, lowest_free[column] < steep
         for i in range(columns.starts[column], columns.starts[column + 1]):
-            z = columns.surfels[i, c.HEIGHT] + 0.0
-            low = z + g.slack(columns.surfels[i], limits) < below
-            if low and not drop and columns.surfels[i, c.SOURCE] == b.OBSERVED:
-                drop = g.patch_around(columns, column, z, limits)[0] >= 3  # not a stray reflection
+            surfel = columns.surfels[i]
+            z = surfel[c.HEIGHT] + 0.0
+            low = surfel[c.SOURCE] == b.OBSERVED and z + g.slack(surfel, limits) < below
+            if low and not drop and g.patch_around(columns, column, z, limits)[0] >= 3:
+                obstacle[column], drop = True, z < steep  # one or two may be reflections
         if not drop:
             continue
         obstacle[column] = True
@@ -189,6 +196,11 @@ def _find_drops(columns: Columns, ground: Ground, lowest_free: Array, obstacle: 
         for step in range(1, steps):
             dx, dy = round(anchor[g.X] * step / steps), round(anchor[g.Y] * step / steps)
             other = c.beside(columns, column, dx, dy)
+            if other != MISSING:
+                shadow[other] = True
+    for column in range(len(obstacle)):  # widened, since the lines leave gaps at the edge
+        for k in range(25 if shadow[column] else 0):
+            other = c.beside(columns, column, k % 5 - 2, k // 5 - 2)
             if other != MISSING and ground.gap[other] > 0:
                 obstacle[other] = True
 

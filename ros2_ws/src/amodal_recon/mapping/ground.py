@@ -145,8 +145,10 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
     dx, dy, z = -anchor[X] + 0.0, -anchor[Y] + 0.0, anchor[Z] + 0.0
     gap = math.sqrt(dx * dx + dy * dy) + 1e-6
     rise = _rise(anchor[SLOPE_X], anchor[SLOPE_Y], dx, dy, limits)
-    ground.height[column] = z + rise * min(3 * limits.metre / gap, 1.0)
-    best, least = -1, limits.step + 0.02 * min(gap, 3 * limits.metre)
+    # A gentle slope may be noise, so it is carried on less far.
+    reach = (10 if abs(rise) > 0.04 * gap else 3) * limits.metre
+    ground.height[column] = z + rise * min(reach / gap, 1.0)
+    best, least = -1, limits.step + 0.02 * min(gap, 12 * limits.metre)
     slope_x, slope_y = 0.0, 0.0
     for i in range(columns.starts[column], columns.starts[column + 1]):
         surfel = columns.surfels[i]
@@ -156,13 +158,15 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
         if not lies_flat(surfel, limits):
             continue
         own_x, own_y, expected = surfel[c.SLOPE_X] + 0.0, surfel[c.SLOPE_Y] + 0.0, rise
-        if gap > 3:  # across a gap, both sides must slope towards each other
+        if gap > 3 or math.hypot(own_x, own_y) > limits.slope:
             count, flat, own_x, own_y = patch_around(columns, column, z + climb, limits)
-            if flat < 3 or 2 * flat < count:
+            if 2 * flat < count or (flat >= 5 and math.hypot(own_x, own_y) > limits.slope + 0.08):
                 continue
-            own = _rise(own_x, own_y, dx, dy, limits)
-            agreed = math.copysign(min(abs(own), abs(rise)), own) if own * rise > 0 else 0.0
-            expected = agreed + ((own + rise) / 2 - agreed) * min(2 * limits.metre / gap, 1.0)
+            if gap > 3:  # across a gap, both sides must slope towards each other
+                own, theirs = own_x * dx + own_y * dy, anchor[SLOPE_X] * dx + anchor[SLOPE_Y] * dy
+                expected = (own if abs(own) < abs(theirs) else theirs) if own * theirs > 0 else 0.0
+                if flat >= 3:
+                    expected += ((own + theirs) / 2 - expected) * min(2 * limits.metre / gap, 1.0)
         if abs(climb - expected) < least:
             best, least, slope_x, slope_y = i, abs(climb - expected), own_x, own_y
     if best >= 0:

@@ -98,11 +98,14 @@ def surface_at(
     """
     first = _tangent(point, ray, beside[0], beside[1])
     second = _tangent(point, ray, around[0], around[1])
-    normal, thin = cross(first, second), math.isnan(first[0])
+    normal, narrow = cross(first, second), math.isnan(first[0])
+    in_a_fan = math.isnan(around[0][0]) & math.isnan(around[1][0])  # a 2D laser cannot tell
     if not dot(normal, normal) > 0.02 * dot(first, first) * dot(second, second):
-        line = second if thin else first
+        line = second if narrow else first
         normal = ray if math.isnan(line[0]) else along(ray, line, -dot(ray, line) / dot(line, line))
-    return scale(unit(normal), math.copysign(1.0, -dot(normal, ray))), thin
+    return scale(unit(normal), math.copysign(1.0, -dot(normal, ray))), narrow | (
+        math.isnan(second[0]) & ~in_a_fan
+    )
 
 
 @kernel

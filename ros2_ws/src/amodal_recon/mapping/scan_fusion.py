@@ -5,34 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amodal_recon.geometry.cells import MISSING, cell_at, find
-from amodal_recon.geometry.vectors import (
-    add,
-    along,
-    cross,
-    dot,
-    position,
-    put,
-    rotate,
-    row,
-    scale,
-    sub,
-    unit,
-)
-from amodal_recon.jit import Array, Vector, inline, kernel, spread
+from amodal_recon.geometry.cells import cell_at
+from amodal_recon.geometry.vectors import add, along, dot, position, put, rotate, row, scale, sub
+from amodal_recon.jit import Array, Vector, kernel, spread
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import hits as h
-from amodal_recon.mapping import scan_normals
-from amodal_recon.mapping.scan_normals import direction_bin
+from amodal_recon.mapping.panorama import INVALID, direction_bin, orient, panorama_of
+from amodal_recon.mapping.scan_misses import count_misses
 from amodal_recon.mapping.volume import Volume
 
 THIN_RADIUS_M = 0.005  # a ray must come this close to count fully against a thin thing
-CROSSED, SURFACE, MISSED, NEARLY_MISSED = range(4)  # masks of a visited block
 QUADRANTS = ((1, 1), (-1, 1), (1, -1), (-1, -1))  # fixed, so the thread count changes no result
-MANY_RAYS = 3000
+MANY_RAYS = 3000  # enough to be worth sharing between threads
+DENSE_RAYS = 15_000  # so many that few are needed near the sensor
 SHARED_VOXELS = 8
 FIXED = 32  # fraction bits of a position along a ray
-BEYOND, INVALID = -1, -2  # in place of a direction bin
 
 
 class Rays(NamedTuple):
@@ -40,16 +27,15 @@ class Rays(NamedTuple):
     ends: Array
     quadrant: tuple[int, int]  # the signs of x and y of those to cast; 0 for any
     patience: int  # voxels in a row that a ray shares with earlier ones before it stops
-    thin_radius: float
 
 
 class Visits(NamedTuple):
     """The blocks that one quadrant's rays entered, in a box of block cells around the scan."""
 
-    corner: Array  # (3,) the box's first voxel, from the anchor
+    corner: Vector  # the box's first voxel, from the anchor
     directory: Array  # (z, y, x) int32 row of the arrays below; 0 for not entered
-    cells: Array  # (rows, 4) int32 block cell in the map, and its block or MISSING
-    masks: Array  # (rows, 4, 8) int64
+    cells: Array  # (rows, 3) int32 block cell in the box
+    crossed: Array  # (rows, 8) int64 masks
 
 
 def fuse_scan(
@@ -71,48 +57,46 @@ def fuse_scan(
         threads,
         20_000,
     )
-    beyond = np.flatnonzero(bins == BEYOND)
-    open_ends, open_samples = h.bin_points(points[beyond])
-    points[beyond] = np.nan
-    hits, samples = h.bin_points(points)
-    panorama = scan_normals.panorama_of(bins)
+    beyond = np.flatnonzero(bins < INVALID)
+    cut_short, points[beyond] = points[beyond], np.nan
+    (hits, samples), (open_ends, open_samples) = h.bin_points(points), h.bin_points(cut_short)
+    points[beyond] = cut_short
     ends = np.concatenate([hits[:, :3], open_ends[:, :3]])
-    positions = poses[:, :3, 3].astype(np.float32)
-    origins = positions.take(pose_index[np.r_[samples, beyond[open_samples]]], axis=0)
     if not len(ends):
         return hits, samples
+    panorama, positions = panorama_of(points, bins, poses, pose_index), poses[:, :3, 3]
+    origins = positions.take(pose_index[np.r_[samples, beyond[open_samples]]], axis=0)
     box = np.r_[positions.min(axis=0), positions.max(axis=0)]
     _widen(box, ends)
-    low, high = (box[:3] - 1) // 8, (box[3:] + 1) // 8 + 1
-    shape = (high - low).astype(int)[::-1]
-    thin_radius = THIN_RADIUS_M / volume.voxel_m
-
-    # A 2D laser has few rays, and each one counts for its thin things.
-    patience = 1 << 30 if len(ends) < MANY_RAYS else SHARED_VOXELS
-    quadrants = QUADRANTS if len(ends) >= MANY_RAYS else ((0, 0),)
+    low, high = ((box[:3] - 1) // 8).astype(int), ((box[3:] + 1) // 8 + 1).astype(int)
+    (x, y, z), shape = (8 * low).tolist(), (high - low)[::-1]
+    patience = SHARED_VOXELS if len(ends) > DENSE_RAYS else 1 << 30
+    quadrants = QUADRANTS if len(ends) > MANY_RAYS else ((0, 0),)
 
     def trace(part: int) -> tuple[Visits, int]:
         i, j = (len(hits) * bound // len(quadrants) for bound in (part, part + 1))
-        scan_normals.orient(hits[i:j], samples[i:j], origins[i:j], points, bins, panorama)
+        orient(panorama, hits[i:j], samples[i:j])
         # A ray enters fewer blocks than it is voxels long; untouched rows cost no memory.
         rows = min(math.prod(shape), len(ends) * (int(range_voxels[1]) + 4)) + 1
-        visits = Visits(
-            (8 * low).astype(np.int64),
-            np.zeros(shape, np.int32),
-            np.empty((rows, 4), np.int32),
-            np.empty((rows, 4, 8), np.int64),
-        )
-        rays = Rays(origins, ends, quadrants[part], patience, thin_radius)
-        return visits, _cast(volume.blocks, anchor, rays, visits)
+        cells, crossed = np.empty((rows, 3), np.int32), np.empty((rows, 8), np.int64)
+        visits = Visits((x, y, z), np.zeros(shape, np.int32), cells, crossed)
+        return visits, _cast(Rays(origins, ends, quadrants[part], patience), visits)
 
     groups = spread(lambda i, j: [trace(part) for part in range(i, j)], len(quadrants), threads, 1)
     traced = [result for group in groups for result in group]
-    blocks = volume.edit(sum(count for _, count in traced))
+    blocks, entered = volume.edit(sum(count for _, count in traced)), []
     for visits, count in traced:
-        _mark_free(blocks, visits, count)
-    ids = np.concatenate([visits.cells[1:count, 3] for visits, count in traced])
-    verdicts = np.concatenate([visits.masks[1:count, MISSED:] for visits, count in traced])
-    _count_misses(blocks, ids, verdicts, np.argsort(ids))
+        entered.append(np.empty(count - 1, np.int32))
+        _mark_free(blocks, anchor, visits, entered[-1])
+    found = np.concatenate(entered)
+    found, radius = np.unique(found[blocks.page[found] > 0]), THIN_RADIUS_M / volume.voxel_m
+    parts = max(min(threads, len(found) // 200), 1)  # dealt out: near blocks have more surfels
+    spread(
+        lambda i, _: count_misses(blocks, anchor, panorama, found[i::parts].copy(), radius),
+        parts,
+        parts,
+        1,
+    )
     return hits, samples
 
 
@@ -131,7 +115,7 @@ def _place(
             bins[i] = INVALID
         elif length > far:
             put(points, i, 0, along(position(pose), ray, far / length))
-            bins[i] = BEYOND
+            bins[i] = -2 - direction_bin(ray, length)
         else:
             put(points, i, 0, add(position(pose), ray))
             bins[i] = direction_bin(ray, length)
@@ -145,55 +129,23 @@ def _widen(box: Array, points: Array) -> None:
             box[3 + axis] = max(box[3 + axis], points[i, axis])
 
 
-@inline
-def _enter(blocks: b.Blocks, anchor: Vector, visits: Visits, visit: int, local: Vector) -> None:
-    corner = visits.corner[0], visits.corner[1], visits.corner[2]
-    cell = b.block_cell(add(add(local, corner), anchor))
-    block = find(blocks.table, cell)
-    put(visits.cells, visit, 0, cell)
-    visits.cells[visit, 3] = block
-    for z in range(8):
-        for mask in range(4):
-            visits.masks[visit, mask, z] = 0
-        if block != MISSING:
-            visits.masks[visit, SURFACE, z] = blocks.masks[block, b.OBSERVED, z]
-
-
-@inline
-def _verdict(
-    blocks: b.Blocks, block: int, index: int, start: Vector, end: Vector, thin_radius: float
-) -> int:
-    """What a ray through an occupied voxel says of its surfel: a mask, CROSSED for nothing."""
-    slot, point = b.slot_of(blocks, block, index), b.point_of(blocks, block, index)
-    normal = unit(row(blocks.surfels, slot, b.NORMAL))
-    before, after = dot(sub(start, point), normal), dot(sub(end, point), normal)
-    # Rays that skim a road or pass under a table top stay on one side of its plane.
-    if before * after > 0 or abs(after) < 1:
-        return CROSSED
-    offset = sub(along(start, sub(end, start), before / (before - after)), point)
-    if dot(offset, offset) > 0.75:
-        return CROSSED
-    aside = cross(offset, unit(sub(end, start)))
-    if blocks.surfels[slot, b.THIN] > 0.5 and dot(aside, aside) > thin_radius * thin_radius:
-        return NEARLY_MISSED
-    return MISSED
-
-
 @kernel
-def _cast(blocks: b.Blocks, anchor: Vector, rays: Rays, visits: Visits) -> int:
+def _cast(rays: Rays, visits: Visits) -> int:
     """Walk each ray back from its end, a voxel at a time along its longest axis.
 
     Rays converge on the sensor, so one that has joined the path of another stops there.
     """
-    directory, masks, count = visits.directory, visits.masks, 1
-    corner = visits.corner[0], visits.corner[1], visits.corner[2]
+    directory, crossed, count = visits.directory, visits.crossed, 1
     for i in range(len(rays.ends)):
-        start, end = row(rays.origins, i, 0), row(rays.ends, i, 0)
-        ray = sub(end, start)
+        start = row(rays.origins, i, 0)
+        ray = sub(row(rays.ends, i, 0), start)
         if rays.quadrant[0] * (ray[0] + 1e-9) < 0 or rays.quadrant[1] * (ray[1] + 1e-9) < 0:
             continue
         length = max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1.0)
-        first, stride = scale(sub(start, corner), 2.0**FIXED), scale(ray, 2.0**FIXED / length)
+        first, stride = (
+            scale(sub(start, visits.corner), 2.0**FIXED),
+            scale(ray, 2.0**FIXED / length),
+        )
         dx, dy, dz, steps = int(stride[0]), int(stride[1]), int(stride[2]), int(length + 0.25)
         px, py, pz = along((int(first[0]), int(first[1]), int(first[2])), (dx, dy, dz), steps)
         shared = 0
@@ -203,46 +155,23 @@ def _cast(blocks: b.Blocks, anchor: Vector, rays: Rays, visits: Visits) -> int:
             where = np.uint64(z >> 3), np.uint64(y >> 3), np.uint64(x >> 3)
             visit = np.uint64(directory[where])
             if not visit:
-                directory[where] = count
-                visit = np.uint64(count)
-                _enter(blocks, anchor, visits, count, (x, y, z))
+                directory[where], visit = count, np.uint64(count)
+                put(visits.cells, count, 0, b.block_cell((x, y, z)))
+                for k in range(8):
+                    crossed[count, k] = 0
                 count += 1
             layer, bit = np.uint64(z & 7), (y & 7) << 3 | x & 7
-            shared = (shared + 1) * (masks[visit, CROSSED, layer] >> bit & 1)
+            shared = (shared + 1) * (crossed[visit, layer] >> bit & 1)
             if shared > rays.patience:
                 break
-            masks[visit, CROSSED, layer] |= 1 << bit
-            if masks[visit, SURFACE, layer] >> bit & 1:
-                block, index = visits.cells[visit, 3], b.index_in_block((x, y, z))
-                there = add(start, anchor), add(end, anchor)
-                verdict = _verdict(blocks, block, index, there[0], there[1], rays.thin_radius)
-                masks[visit, verdict, layer] |= 1 << bit
+            crossed[visit, layer] |= 1 << bit
     return count
 
 
 @kernel
-def _mark_free(blocks: b.Blocks, visits: Visits, count: int) -> None:
-    for visit in range(1, count):
-        block = b.add_block(blocks, cell_at(visits.cells, visit))
+def _mark_free(blocks: b.Blocks, anchor: Vector, visits: Visits, entered: Array) -> None:
+    first = b.block_cell(add(anchor, visits.corner))
+    for i in range(len(entered)):
+        entered[i] = block = b.add_block(blocks, add(first, cell_at(visits.cells, i + 1)))
         for z in range(8):
-            b.see_through(blocks, block, z, visits.masks[visit, CROSSED, z])
-
-
-@kernel
-def _count_misses(blocks: b.Blocks, ids: Array, verdicts: Array, order: Array) -> None:
-    """Weaken each surfel once a scan, however many rays and threads missed it."""
-    for k in range(len(order)):
-        visit = order[k]
-        shared = k + 1 < len(order) and ids[order[k + 1]] == ids[visit]
-        for z in range(8):
-            missed, nearly = verdicts[visit, 0, z], verdicts[visit, 1, z]
-            if shared:
-                verdicts[order[k + 1], 0, z] |= missed
-                verdicts[order[k + 1], 1, z] |= nearly
-                continue
-            word = missed | nearly
-            while word:
-                bit = b.lowest_bit(word)
-                word ^= 1 << bit
-                misses = 1.0 if missed >> bit & 1 else h.NEAR_MISS
-                b.weaken(blocks, ids[visit], 64 * z + bit, misses)
+            b.see_through(blocks, block, z, visits.crossed[i + 1, z])

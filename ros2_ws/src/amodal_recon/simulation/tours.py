@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, label
 from scipy.sparse.csgraph import dijkstra
 
 from amodal_recon.geometry import poses
@@ -30,7 +30,9 @@ def route(flat: Flat, count: int) -> Array:
     first = np.r_[index[1:].ravel(), index[:, 1:].ravel()]
     second = np.r_[index[:-1].ravel(), index[:, :-1].ravel()]
     steps = sparse.csr_matrix((cost[first] + cost[second], (first, second)), (len(places),) * 2)
-    preference = 8 * np.minimum(clearance, 0.45)
+    areas = label(clearance.reshape(shape) > 0.2)[0].ravel()
+    largest = areas == np.bincount(areas, areas > 0).argmax()
+    preference = np.where(largest, 8 * np.minimum(clearance, 0.45), -np.inf)
     start, cell = (np.argmax(preference + sign * places[:, 0] / 2) for sign in (-1, 1))
     previous, cells = dijkstra(steps, False, start, return_predecessors=True)[1], [cell]
     while cells[-1] != start:
