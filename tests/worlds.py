@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from amodal_recon.api import Mapper, Settings
+from amodal_recon.api import Mapper, Settings, State
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
+from amodal_recon.mapping.guesses import Guess
 from amodal_recon.simulation.devices import DepthCamera, Lidar
 from amodal_recon.simulation.shapes import Shape
 
@@ -51,3 +52,13 @@ def contents(volume):
     blocks, order = used[np.lexsort(cells[used].T)], np.lexsort(surfels.points_m.T)
     parts = cells[blocks], masks[blocks], surfels.values[order], surfels.colours[order]
     return [part.tobytes() for part in parts]
+
+
+EVERYWHERE = np.array([(-4, -4, -1), (4, 4, 3)])
+
+
+def sheet(x, source=State.PREDICTED, probability=0.9):
+    """A metre square across the x axis."""
+    points = patch((-0.45, 0.5), (0.35, 1.3), x, 0.1)[:, [2, 0, 1]]
+    normals = np.tile([1.0, 0, 0], (len(points), 1)) * np.resize([1, -1, -1], (len(points), 1))
+    return Guess(source, EVERYWHERE, points, normals, np.full(len(points), probability), 0.1)

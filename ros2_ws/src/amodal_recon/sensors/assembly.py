@@ -20,6 +20,8 @@ from amodal_recon.sensors.tally import Tally
 from amodal_recon.sensors.transforms import TooEarly
 from amodal_recon.settings import Settings
 
+SAME_INSTANT_S = 0.04
+
 
 def scan_frame(
     cloud: Cloud, stamp_s: float, poses_at: Callable[[Array], Array], sensor: str
@@ -100,12 +102,14 @@ class Assembler:
         return scan
 
     def colour(self, stream: Stream, message: Message, stamp_s: float) -> ColourView | None:
-        """None, with a notice, if it cannot be used: depth never waits for colour."""
+        """None if it cannot be used: depth never waits for colour."""
         assert stream.colour_topic
         try:
             try:
                 pose = self._optical_pose(frame_of(message), stamp_of(message))
             except InputError:
+                if abs(stamp_of(message) - stamp_s) > SAME_INSTANT_S:
+                    return None
                 pose = self._optical_pose(frame_of(message), stamp_s)
             if stream.colour_info_topic or frame_of(message) != stream.frame:
                 calibration = self._calibration(stream.colour_topic, stream.colour_info_topic)

@@ -1,0 +1,3 @@
+from amodal_recon.cli.main import main
+
+main()

@@ -1,0 +1,117 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import messages as m
+import pytest
+import robots as r
+
+from amodal_recon.api import InputError, Settings, load_volume, replay
+
+COMMAND = [sys.executable, "-m", "amodal_recon.cli"]
+OUTPUTS = {"mesh.ply", "volume.safetensors", "trajectory.txt", "preview.png", "report.json"} | {
+    f"{name}.{suffix}" for name in ("map", "completed_map", "risk") for suffix in ("yaml", "pgm")
+}
+
+
+def run(*words, **more):
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, **more)
+
+
+def files_in(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    odd = [(1, "/[red]odd\x1b[2J", m.odometry(1, r.base_at(1)))]
+    entries = r.mounts() + r.motion() + r.camera() + r.laser() + odd
+    return m.write_bag(tmp_path_factory.mktemp("bags") / "bag", entries)
+
+
+def test_replay_writes_everything_and_options_override_the_file(bag, tmp_path):
+    (tmp_path / "s.yaml").write_text("Voxel-Size: 0.2\ncompleter: none\n")
+    result = run(
+        "replay", bag, "-o", tmp_path / "out", "--config", tmp_path / "s.yaml", "--voxel-size", 0.1
+    )
+    assert result.returncode == 0 and "20 frames of /scan" in result.stdout
+    assert set(files_in(tmp_path / "out")) == OUTPUTS
+    volume = load_volume(tmp_path / "out")
+    assert volume.voxel_m == 0.1 and not volume.surfels().sources.any()
+
+
+def test_resuming_adds_to_a_map_in_the_same_frame_only(bag, tmp_path):
+    first = replay(bag, tmp_path, Settings(duration=0.5, completer="none"))
+    second = replay(bag, tmp_path, Settings(start=1.5, completer="none"), resume=tmp_path)
+    alone = replay(bag, tmp_path / "alone", Settings(start=1.5, completer="none"))
+    areas = [report.surface_m2["observed"] for report in (first, second, alone)]
+    assert areas[1] > 0.8 * (areas[0] + areas[2])
+    with pytest.raises(InputError, match="do not line up"):
+        replay(bag, tmp_path, Settings(world_frame="base_link", completer="none"), resume=tmp_path)
+
+
+def test_inspect_shows_names_as_text(bag):
+    result = run("inspect", bag)
+    assert result.returncode == 0 and "/[red]odd?[2J" in result.stdout
+    assert "odom -> base_link" in result.stdout and "fused, as a laser scan" in result.stdout
+    assert run("inspect", bag, "--world-frame", "moon").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--max-range 1e9", "max_range cannot be"),
+        ("--max-range nan", "max_range cannot be"),
+        ("--completer volfil", "'compact' or 'none'"),
+        ("--start 99", "no frames to map"),
+        ("--max-range 0.3", "no return from 0.1 to 0.3 m"),
+        ("--resume nowhere", "no readable volume"),
+    ],
+)
+def test_a_mistake_ends_in_one_line_and_no_output(bag, tmp_path, options, words):
+    result = run("replay", bag, "-o", tmp_path / "out", "--completer", "none", *options.split())
+    assert result.returncode == 1 and words in result.stderr and result.stderr.count("\n") == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_misspelt_setting_suggests_the_right_one():
+    with pytest.raises(InputError, match="did you mean 'robot_height'"):
+        Settings(robot_hight=1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_earlier_outputs_whole(bag, tmp_path, number):
+    replay(bag, tmp_path, Settings(completer="none"))
+    before = files_in(tmp_path)
+    process = subprocess.Popen(
+        [*COMMAND, "demo", "-o", tmp_path],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not list(tmp_path.glob(".unfinished*")) and process.poll() is None:
+        time.sleep(0.01)
+    time.sleep(0.3)
+    process.send_signal(number)
+    assert b"Traceback" not in process.communicate(timeout=60)[1] and process.returncode
+    assert files_in(tmp_path) == before
+
+
+def test_a_full_disk_leaves_earlier_outputs_whole(bag, tmp_path):
+    replay(bag, tmp_path, Settings(completer="none", duration=0.5))
+    before = files_in(tmp_path)
+
+    def shrink_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    result = run("replay", bag, "-o", tmp_path, "--completer", "none", preexec_fn=shrink_the_disk)
+    assert result.returncode == 1 and result.stderr.startswith("Error:")
+    assert files_in(tmp_path) == before
+
+
+def test_help_loads_nothing_heavy():
+    result = run("replay", "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in loaded and not loaded & {"numpy", "numba", "torch", "cv2"}

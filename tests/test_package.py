@@ -1,0 +1,74 @@
+"""Installs from a copy of the checkout, and docs that must match the code."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import messages
+import pytest
+import robots
+
+from amodal_recon.cli.options import describe
+from amodal_recon.settings import Settings
+
+ROOT = Path(__file__).resolve().parents[1]
+WHERE = "from amodal_recon.completion.compact.completer import *; print(shipped_weights())"
+
+
+@pytest.fixture
+def source(tmp_path):
+    ignored = shutil.ignore_patterns(
+        ".*", "out", "build", "install", "log", "*.egg-info", "__pycache__"
+    )
+    return shutil.copytree(ROOT, tmp_path / "src/amodal_recon", ignore=ignored)
+
+
+def call(*words, cwd, **environment):
+    options = {"cwd": cwd, "env": {**os.environ, **environment}, "check": True, "text": True}
+    return subprocess.run(
+        [sys.executable, *map(str, words)], stdout=subprocess.PIPE, **options
+    ).stdout
+
+
+def check_install(prefix, executable):
+    path = str(next(prefix.glob("lib/python*/site-packages")))
+    assert Path(call("-c", WHERE, cwd=prefix, PYTHONPATH=path).strip()).is_relative_to(prefix)
+    assert "replay" in call(prefix / executable, "--help", cwd=prefix, PYTHONPATH=path)
+    assert (prefix / "share/ament_index/resource_index/packages/amodal_recon").exists()
+
+
+def test_pip_install(source, tmp_path):
+    options = "--quiet --no-deps --no-build-isolation --no-index --ignore-installed".split()
+    call("-m", "pip", "install", *options, "--prefix", tmp_path / "prefix", source, cwd=tmp_path)
+    check_install(tmp_path / "prefix", "bin/amodal-recon")
+
+
+def test_colcon_build(source, tmp_path):
+    call("-m", "colcon", "build", cwd=tmp_path)
+    check_install(tmp_path / "install/amodal_recon", "lib/amodal_recon/amodal-recon")
+
+
+def test_the_settings_page_is_current():
+    """After a change, `UPDATE_DOCS=1 pytest -k settings_page` rewrites the table."""
+    page = ROOT / "docs/settings.md"
+    head = page.read_text().partition("| Setting |")[0]
+    rows = "".join(f"| `{name}` | {describe(name)} |\n" for name in Settings.model_fields)
+    current = f"{head}| Setting | Meaning |\n|---|---|\n{rows}"
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(current)
+    assert page.read_text() == current
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    messages.write_bag(tmp_path / "my_bag", robots.mounts() + robots.motion() + robots.camera())
+    monkeypatch.chdir(tmp_path)
+    examples, names = (
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S),
+        {},
+    )
+    for example in examples:
+        exec(example, names)
+    assert len(examples) >= 3 and names["report"].cells["occupied"] > 100
