@@ -21,6 +21,7 @@ setup(
         (f"share/{NAME}/models", sorted(map(str, Path("models").glob("*.*")))),
     ],
     install_requires=[
+        "kiss-icp>=1.2.3",
         "mcap>=1.2",
         "numba>=0.59",
         "numpy>=1.26",
@@ -37,7 +38,6 @@ setup(
         "zstandard>=0.21",
     ],
     extras_require={
-        "odometry": ["kiss-icp>=1.2"],
         "test": [
             "colcon-core",
             "colcon-python-setup-py",
@@ -47,6 +47,7 @@ setup(
             "mypy",
             "pytest",
             "ruff",
+            "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",
         ],
         "bench": ["octomap-python", "open3d", "trimesh"],

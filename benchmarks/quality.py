@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scenarios import CAMERA, LIDAR, MOUNTS
 from scipy.spatial import cKDTree
-from speed import fused, read
 
 from amodal_recon.api import Settings, State, load_completer
 from amodal_recon.geometry import poses
 from amodal_recon.simulation.rooms import make_flat
 from amodal_recon.simulation.tours import tour
+from scenarios import CAMERA, LIDAR, MOUNTS
+from speed import fused, read
 
 SEQUENCES = ("rgbd_redkitchen", "rgbd_tum_cabinet", "rgbd_tum_fr1_rpy")
 HELD_OUT = 1  # training flats' seeds start with 0

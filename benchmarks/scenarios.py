@@ -67,7 +67,7 @@ def stair_down(device, seed) -> float:
 
 
 def slope(grade, seed) -> float:
-    """Of cells in which the ground was hit, the share that is free, from level ground onto a ramp."""
+    """The share of cells with a return that are free, from level ground onto a ramp."""
     shape = Shape().level((-30, 0), (-30, 30), 0)
     shape.quad([(0, -30, 0), (30, -30, 30 * grade), (30, 30, 30 * grade), (0, 30, 0)])
     mapper = drive(shape, LIDAR, np.linspace(-4, 0, 15), seed)

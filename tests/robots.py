@@ -1,12 +1,12 @@
 """What a robot would record while it drives through a room with a box in it."""
 
-import messages as m
 import numpy as np
-from worlds import EXACT_CAMERA, room
 
+import messages as m
 from amodal_recon.api import Mapper, Settings, open_recording
 from amodal_recon.geometry import poses
 from amodal_recon.simulation.devices import Lidar
+from worlds import EXACT_CAMERA, room
 
 SCENE = room().box((1.5, 2), (-1.6, -1), (0, 0.8)).box((-2, -1.7), (1, 2), (0, 1.5)).scene()
 CAMERA_MOUNT = poses.from_angles((0.1, 0, 0.6), pitch=0.2)

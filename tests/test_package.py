@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import messages
 import pytest
-import robots
 
+import messages
+import robots
 from amodal_recon.cli.options import describe
 from amodal_recon.settings import Settings
 
@@ -41,7 +41,7 @@ def check_install(prefix, executable):
 
 
 def test_pip_install(source, tmp_path):
-    options = "--quiet --no-deps --no-build-isolation --no-index --ignore-installed".split()
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
     call("-m", "pip", "install", *options, "--prefix", tmp_path / "prefix", source, cwd=tmp_path)
     check_install(tmp_path / "prefix", "bin/amodal-recon")
 

@@ -1,8 +1,8 @@
-import corridor
 import numpy as np
 import pytest
-import quality
 
+import corridor
+import quality
 from amodal_recon.api import InputError, Settings, inspect, replay
 
 QUICK = Settings(completer="none")

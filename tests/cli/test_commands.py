@@ -5,10 +5,10 @@ import subprocess
 import sys
 import time
 
-import messages as m
 import pytest
-import robots as r
 
+import messages as m
+import robots as r
 from amodal_recon.api import InputError, Settings, load_volume, replay
 
 COMMAND = [sys.executable, "-m", "amodal_recon.cli"]

@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pytest
 from scipy.spatial import cKDTree
-from worlds import CAMERA, contents, look, mapped, room, turn_around
 
 from amodal_recon.api import InputError, Settings, State, load_completer, train
 from amodal_recon.completion.compact.completer import shipped_weights
@@ -13,6 +12,7 @@ from amodal_recon.completion.window import TRUNCATION_M, Completion, read_window
 from amodal_recon.export.report import surface_m2
 from amodal_recon.files import read_arrays
 from amodal_recon.simulation.shapes import Shape
+from worlds import CAMERA, contents, look, mapped, room, turn_around
 
 CABINET = room().box((1.2, 1.7), (-0.5, 0.4), (0, 0.8))
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from worlds import EXACT_CAMERA, mapped, room, turn_around
 
 from amodal_recon.api import InputError, State, distances
+from worlds import EXACT_CAMERA, mapped, room, turn_around
 
 
 @pytest.fixture(scope="module")

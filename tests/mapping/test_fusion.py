@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from worlds import CAMERA, EXACT_CAMERA, LASER, contents, look, mapped, room, turn_around
 
 from amodal_recon.api import InputError, ScanFrame, State
 from amodal_recon.geometry import poses
@@ -9,6 +8,7 @@ from amodal_recon.sensors.localiser import place
 from amodal_recon.simulation.devices import Lidar
 from amodal_recon.simulation.rooms import make_flat
 from amodal_recon.simulation.tours import tour
+from worlds import CAMERA, EXACT_CAMERA, LASER, contents, look, mapped, room, turn_around
 
 DEVICES = {"camera": CAMERA, "lidar": Lidar(), "laser": LASER}
 

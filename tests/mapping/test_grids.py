@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from scenarios import SCENARIOS
-from worlds import CAMERA, LASER, look, mapped, patch, room, turn_around
 
 from amodal_recon.geometry import poses
 from amodal_recon.sensors.localiser import place
 from amodal_recon.simulation.devices import Lidar
 from amodal_recon.simulation.shapes import Shape
+from scenarios import SCENARIOS
+from worlds import CAMERA, LASER, look, mapped, patch, room, turn_around
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

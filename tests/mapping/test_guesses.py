@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from worlds import CAMERA, EVERYWHERE, EXACT_CAMERA, contents, look, mapped, room, sheet
 
 from amodal_recon.api import State, distances
 from amodal_recon.mapping.guesses import Guess, write_guess
+from worlds import CAMERA, EVERYWHERE, EXACT_CAMERA, contents, look, mapped, room, sheet
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from worlds import CAMERA, EXACT_CAMERA, look, mapped, room, turn_around
 
 from amodal_recon.export.report import surface_m2
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.simulation.shapes import Shape
+from worlds import CAMERA, EXACT_CAMERA, look, mapped, room, turn_around
 
 
 def around(shape, distance_m=2.0):

@@ -1,11 +1,11 @@
 import numpy as np
-from worlds import LASER, look, mapped, patch, room, turn_around
 
 from amodal_recon.api import Mapper, State
 from amodal_recon.geometry import poses
 from amodal_recon.sensors.frames import Jump
 from amodal_recon.sensors.localiser import place
 from amodal_recon.simulation.shapes import Shape
+from worlds import LASER, look, mapped, patch, room, turn_around
 
 WRONG = poses.from_angles((0.8, -0.6, 0), 0.35)
 

@@ -2,11 +2,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from worlds import LASER, contents, look, mapped, room, sheet, turn_around
 
 from amodal_recon.api import InputError, Mapper, load_volume, save_volume
 from amodal_recon.files import read_arrays, write_arrays
 from amodal_recon.mapping.guesses import write_guess
+from worlds import LASER, contents, look, mapped, room, sheet, turn_around
 
 FRAMES = [
     look(LASER, room(), (0, 0, 0.3)),

@@ -1,14 +1,14 @@
 import shutil
 import tracemalloc
 
-import messages as m
 import pytest
-import robots as r
 import zstandard
 from mcap.writer import Writer
-from worlds import contents
 
+import messages as m
+import robots as r
 from amodal_recon.api import InputError, Settings, open_recording
+from worlds import contents
 
 ENTRIES = r.mounts() + r.motion(1) + r.camera(1) + r.laser(1)
 

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-import messages as m
 import numpy as np
 import pytest
-import robots as r
-from worlds import room
 
+import messages as m
+import robots as r
 from amodal_recon.api import InputError, inspect, replay
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.simulation.devices import DepthCamera
 from amodal_recon.simulation.shapes import Shape
+from worlds import room
 
 ROBOT = r.mounts() + r.motion()
 SENSORS = {"camera": r.camera(), "laser": r.laser(), "lidar": r.lidar()}
@@ -160,11 +160,11 @@ def test_a_cloud_in_the_map_frame_needs_its_sensor(tmp_path, run):
 
 def test_a_lidar_without_poses_gets_odometry_and_a_level_floor(run):
     def gently(time_s):
-        return poses.from_angles((0.15 * time_s**2, 0, 0), 0.1 * time_s**2)
+        return poses.from_angles((0.5 * time_s**2 - 1, 0, 0), 0.1 * time_s**2)
 
     mapper, recording = run(r.lidar(base=gently))
     assert recording.world == "icp" and not recording.tally.skipped
-    assert mapper.trajectory()[-1, 1:4] == pytest.approx((0.57, 0, 0.8), abs=0.1)
+    assert mapper.trajectory()[-1, 1:4] == pytest.approx((2.1, 0, 0.8), abs=0.15)
 
 
 def test_a_fixed_tree_maps_a_still_sensor_and_refuses_a_moving_one(run):

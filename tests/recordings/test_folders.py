@@ -2,18 +2,18 @@ import struct
 from contextlib import suppress
 
 import cv2
-import messages as m
 import numpy as np
 import pytest
-import robots as r
 import yaml
 from plyfile import PlyData, PlyElement
-from worlds import EXACT_CAMERA
 
+import messages as m
+import robots as r
 from amodal_recon.api import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.recordings.cloud_files import read_cloud
 from amodal_recon.recordings.tables import read_list, read_poses
+from worlds import EXACT_CAMERA
 
 ROWS = np.array(
     [[1700000000.5, 1.5, -2, 0.25, 0, 0, 0.6, 0.8], [1700000001, 2, -2, 0.5, 0, 0, 0, 1]]

@@ -1,10 +1,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
-import messages as m
 import numpy as np
 import pytest
 
+import messages as m
 from amodal_recon.errors import InputError
 from amodal_recon.sensors.clouds import decode_cloud, decode_scan
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 from itertools import groupby
 
 import cv2
-import messages as m
 import numpy as np
 import pytest
 
+import messages as m
 from amodal_recon.api import InputError, Settings, open_recording
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.sensors.calibration import from_camera_info

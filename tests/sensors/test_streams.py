@@ -1,7 +1,7 @@
-import messages as m
 import numpy as np
 import pytest
 
+import messages as m
 from amodal_recon.api import InputError, Settings
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from worlds import CAMERA, EXACT_CAMERA, look, room
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
@@ -9,6 +8,7 @@ from amodal_recon.simulation.rooms import make_flat
 from amodal_recon.simulation.scene import Scene
 from amodal_recon.simulation.shapes import Shape, read_meshes
 from amodal_recon.simulation.tours import route, tour
+from worlds import CAMERA, EXACT_CAMERA, look, room
 
 
 def test_distances_to_a_box_are_exact(rng):

@@ -6,15 +6,22 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Vector = tuple[Any, Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+
+# Casts for kernels. An unsigned index saves Numba's check for a negative one.
+_Cast = Callable[[Any], int]
+i32, i64, u16, u32, u64 = (
+    cast(_Cast, kind) for kind in (np.int32, np.int64, np.uint16, np.uint32, np.uint64)
+)
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "amodal_recon"
 _digests: dict[str, str] = {}
@@ -62,6 +69,11 @@ def inline(function: Function) -> Function:
     return _compile(function, forceinline=True, no_cpython_wrapper=True)
 
 
+def plain(array: Array, dtype: type) -> Array:
+    """As kernels were compiled for it: any other layout would compile them again."""
+    return np.require(array, dtype, ["C", "W", "A"])
+
+
 def default_threads() -> int:
     """Up to four, which leaves a robot's other cores to its own software."""
     return min(4, numba.config.NUMBA_NUM_THREADS)
@@ -86,7 +98,7 @@ def together(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
 def spread(
     work: Callable[[int, int], Result], count: int, threads: int, least: int
 ) -> list[Result]:
-    """Call `work(start, stop)` on consecutive parts of `count` items, each at least `least` long."""
+    """Call `work(start, stop)` on consecutive parts of `count` items, of `least` or more."""
     parts = max(1, min(threads, count // least))
     bounds = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     return together([partial(work, *bound) for bound in bounds], parts)

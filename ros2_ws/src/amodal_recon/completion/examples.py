@@ -17,7 +17,7 @@ from amodal_recon.settings import Settings
 from amodal_recon.simulation.devices import DepthCamera, Lidar
 from amodal_recon.simulation.rooms import Flat, make_flat
 
-TRAINING, VALIDATION = 0, 1  # the first word of a seed, which keeps their flats apart
+TRAINING = 0  # the first word of a training seed, which keeps other flats apart
 EXAMPLES_PER_FLAT = 4
 
 
@@ -41,7 +41,7 @@ def examples(seed: Sequence[int], meshes: Sequence[Array] = ()) -> Iterator[Exam
     for _ in range(EXAMPLES_PER_FLAT):
         kind = rng.random()
         if kind < 0.84:
-            count = 1 if kind < 0.52 else rng.integers(2, 9 if kind < 0.74 else 24)
+            count = 1 if kind < 0.52 else int(rng.integers(2, 9 if kind < 0.74 else 24))
             voxel_m, frames = 0.05, _camera_run(flat, rng, count)
         else:
             voxel_m, frames = rng.choice([0.05, 0.05, 0.1]), _lidar_run(flat, rng, kind > 0.94)
@@ -85,7 +85,7 @@ def _camera_run(flat: Flat, rng: Generator, count: int) -> list[Frame]:
         liking = np.exp(-gaps / 1.2) * np.where(inward.min(axis=1) > 1, 2.5, 1)
         liking *= np.prod(boxes[:, 1] - boxes[:, 0] + 0.1, axis=1) ** 0.6
         low, high = boxes[rng.choice(len(boxes), p=liking / liking.sum())]
-        dx, dy, dz = rng.uniform(low + [0, 0, 0.3 * (high[2] - low[2])], high) - spot
+        dx, dy, dz = rng.uniform([*low, 0, 0, 0.3 * (high[2] - low[2])], high) - spot
         yaw = np.arctan2(dy, dx) + rng.normal(0, 0.15)
         pitch = pitch if on_robot else np.clip(np.arctan2(-dz, np.hypot(dx, dy)), -0.2, 0.9)
     if rng.random() < 0.15:  # looking down, so that the air above the far floor stays unseen

@@ -1,12 +1,14 @@
 """Single sheets from a completer's field: its ridges, however thick the field is around them."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from amodal_recon.completion.window import CELL_M, TRUNCATION_M, Completion
 from amodal_recon.geometry.vectors import add, along, dot, put, scale, unit
 from amodal_recon.jit import Array, Vector, inline, kernel
 
 LEAST_PROBABILITY = 0.1
+SMOOTHING = (0.75, 0.75, 0.6)  # cells; without it, the network's grain wrinkles flat surfaces
 
 
 def ridges(completion: Completion, wanted: Array) -> tuple[Array, Array, Array]:
@@ -14,7 +16,7 @@ def ridges(completion: Completion, wanted: Array) -> tuple[Array, Array, Array]:
     field = completion.probability + (1 - completion.distance_m / np.float32(TRUNCATION_M))
     cells = np.argwhere((completion.probability >= LEAST_PROBABILITY) & wanted[..., None])
     found = np.empty((len(cells), 7))
-    padded = np.pad(field, 1, mode="edge")
+    padded = np.pad(gaussian_filter(field, SMOOTHING, truncate=2.5), 1, mode="edge")
     found = found[: _climb(padded, completion.probability, np.ascontiguousarray(cells), found)]
     return found[:, [1, 0, 2]] * CELL_M, found[:, [4, 3, 5]], found[:, 6]
 

@@ -43,8 +43,8 @@ def predict(volume: Volume, centre_m: Array, completer: Completer) -> Guess:
     window = read_window(volume, *centre_m)
     points_m, normals, probabilities = np.empty((0, 3)), np.empty((0, 3)), np.empty(0)
     if np.count_nonzero(window.occupied) >= LEAST_OCCUPIED:
-        unseen = ~(window.occupied | window.free).any(axis=2)
-        wanted = cv2.distanceTransform(unseen.view(np.uint8), cv2.DIST_L2, 3) * CELL_M <= REACH_M
+        unseen = np.array(~(window.occupied | window.free).any(axis=2), np.uint8)
+        wanted = cv2.distanceTransform(unseen, cv2.DIST_L2, 3) * CELL_M <= REACH_M
         rim = (SIDE - CORE) // 2 - 1
         wanted[:rim] = wanted[-rim:] = wanted[:, :rim] = wanted[:, -rim:] = False
         points_m, normals, probabilities = ridges(completer.complete(window), wanted)

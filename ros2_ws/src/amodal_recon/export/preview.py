@@ -21,10 +21,11 @@ FITTED, PREDICTED, TRACK = (70, 190, 160), (90, 140, 255), (235, 110, 40)
 def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
     track_m = np.array(volume.track)[:, :3]
     colours = mesh.colours.astype(np.float32)
-    colours[mesh.sources == State.FITTED], colours[mesh.sources == State.PREDICTED] = (
-        FITTED,
-        PREDICTED,
-    )
+    for source, tint in ((State.FITTED, FITTED), (State.PREDICTED, PREDICTED)):
+        heights_m = mesh.vertices_m[mesh.sources == source, 2:]
+        if len(heights_m):  # paler at the floor, so that a table top stands out from it
+            paleness = 0.55 * np.clip(1 - (heights_m - np.quantile(heights_m, 0.1)) / 0.4, 0, 1)
+            colours[mesh.sources == source] = tint + paleness * np.subtract(PAPER, tint)
     nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2])[1]
     low = mesh.vertices_m[:, 2] < track_m[nearest, 2] + CUT_ABOVE_SENSOR_M
     faces = mesh.faces[low[mesh.faces].all(axis=1)]
@@ -58,7 +59,7 @@ def _write(picture: Array, text: str, x: int, y: int, size: float) -> None:
 
 def _grid_panel(grids: Grids, track_m: Array) -> Array:
     # Classes in rising order, so that shrinking by the maximum keeps thin walls.
-    classes = (grids.map == FREE).view(np.uint8)
+    classes: Array = (grids.map == FREE).view(np.uint8)
     classes[grids.completed_map == OCCUPIED] = 2
     classes[grids.map == OCCUPIED] = 3
     x, y, width, height = cv2.boundingRect((grids.completed_map != UNKNOWN).view(np.uint8))
@@ -72,7 +73,7 @@ def _grid_panel(grids: Grids, track_m: Array) -> Array:
     classes = cv2.resize(classes, size, interpolation=cv2.INTER_NEAREST)
     left, top = (PANEL - size[0]) // 2, (PANEL - size[1]) // 2
     palette = np.array([FOG, PAPER, PREDICTED, INK], np.uint8)
-    panel[top : top + size[1], left : left + size[0]] = palette[classes]
+    panel[top : top + size[1], left : left + size[0]] = palette[classes.astype(np.intp)]
     cells = (track_m[:, :2] - grids.origin_m) / grids.resolution_m - (x, y)
     path = np.rint(cells * zoom + (left, top)).astype(np.int32)
     cv2.polylines(panel, [path], False, TRACK, 2, cv2.LINE_AA)

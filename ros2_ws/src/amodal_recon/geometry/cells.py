@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from amodal_recon.jit import Array, Vector, inline, kernel
+from amodal_recon.jit import Array, Vector, i64, inline, kernel, u64
 
 MISSING = -1
 
@@ -13,13 +13,13 @@ def new_table(capacity: int) -> Array:
 
 
 @inline
-def _probe(table: Array, cell: Vector) -> np.uint64:
+def _probe(table: Array, cell: Vector) -> int:
     x, y, z = cell
-    mask = np.uint64(len(table) - 1)
-    mixed = np.uint64(x * 73856093 + y * 19349669 + z * 83492791) * np.uint64(0x9E3779B97F4A7C15)
-    at = (mixed >> np.uint64(32)) & mask
+    mask = u64(len(table) - 1)
+    mixed = u64(x * 73856093 + y * 19349669 + z * 83492791) * u64(0x9E3779B97F4A7C15)
+    at = (mixed >> u64(32)) & mask
     while table[at, 3] and (table[at, 0] != x or table[at, 1] != y or table[at, 2] != z):
-        at = (at + np.uint64(1)) & mask
+        at = (at + u64(1)) & mask
     return at
 
 
@@ -41,7 +41,7 @@ def find_or_add(table: Array, cell: Vector, number: int) -> int:
 
 @inline
 def cell_at(cells: Array, index: int) -> Vector:
-    return np.int64(cells[index, 0]), np.int64(cells[index, 1]), np.int64(cells[index, 2])
+    return i64(cells[index, 0]), i64(cells[index, 1]), i64(cells[index, 2])
 
 
 @kernel

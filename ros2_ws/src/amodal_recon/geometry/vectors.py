@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amodal_recon.jit import Array, Vector, inline
+from amodal_recon.jit import Array, Vector, i64, inline
 
 
 @inline
@@ -61,7 +61,7 @@ def unit(a: Vector) -> Vector:
 @inline
 def floor(a: Vector) -> Vector:
     # math.floor would be a call into libm; this is one instruction.
-    return np.int64(np.floor(a[0])), np.int64(np.floor(a[1])), np.int64(np.floor(a[2]))
+    return i64(np.floor(a[0])), i64(np.floor(a[1])), i64(np.floor(a[2]))
 
 
 @inline

@@ -8,12 +8,11 @@ give the signed distance anywhere near it. Kernels measure in voxels; voxel i sp
 
 from typing import NamedTuple
 
-import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from amodal_recon.geometry.cells import MISSING, cell_at, find, find_or_add
 from amodal_recon.geometry.vectors import add, put, row
-from amodal_recon.jit import Array, Vector, inline
+from amodal_recon.jit import Array, Vector, i64, inline
 
 # Masks of a block. A voxel is in at most one, and unknown if in none.
 OBSERVED, FITTED, PREDICTED, FREE = range(4)
@@ -68,7 +67,7 @@ def voxel_of(blocks: Blocks, block: int, index: int) -> Vector:
 
 @inline
 def slot_of(blocks: Blocks, block: int, index: int) -> int:
-    return np.int64(blocks.slots[blocks.page[block], index])
+    return i64(blocks.slots[blocks.page[block], index])
 
 
 @inline

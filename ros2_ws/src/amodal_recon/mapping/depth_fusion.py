@@ -19,7 +19,20 @@ from amodal_recon.geometry.vectors import (
     sub,
     unit,
 )
-from amodal_recon.jit import Array, Vector, inline, kernel, spread, together
+from amodal_recon.jit import (
+    Array,
+    Vector,
+    i32,
+    i64,
+    inline,
+    kernel,
+    plain,
+    spread,
+    together,
+    u16,
+    u32,
+    u64,
+)
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.volume import Volume
@@ -58,7 +71,7 @@ def fuse_depth(
     threads: int,
 ) -> tuple[Array, Array]:
     """Clear the space that the image saw through. Returns its hits, and their colours."""
-    depth = np.require(frame.depth, np.uint16, "CWA")
+    depth = plain(frame.depth, np.uint16)
     unit_voxels, noise = frame.metres_per_unit / volume.voxel_m, NOISE_PER_M * volume.voxel_m
     view = View(
         depth, unit_voxels, *frame.camera.intrinsics, pose, invert(pose), *range_voxels, noise
@@ -105,7 +118,7 @@ def _blocks_in_view(view: View, furthest: Array, anchor: Vector) -> Array:
 def _tile_ranges(depth: Array, line: Array, tiles: Array) -> None:
     """The nearest and furthest reading of each tile; the furthest is 0 where there is none."""
     height, width = depth.shape
-    one = np.uint16(1)
+    one = u16(1)
     # With wrap-around, the two invalid values lose both contests, and the loop has no branch.
     lows, highs = line[0], line[1]
     for ty in range(tiles.shape[1]):
@@ -114,12 +127,12 @@ def _tile_ranges(depth: Array, line: Array, tiles: Array) -> None:
         for v in range(ty * TILE, min(ty * TILE + TILE, height)):
             pixels = depth[v]
             for u in range(width):
-                lows[u] = min(lows[u], np.uint16(pixels[u] - one))
-                highs[u] = max(highs[u], np.uint16(pixels[u] + one))
+                lows[u] = min(lows[u], u16(pixels[u] - one))
+                highs[u] = max(highs[u], u16(pixels[u] + one))
         for tx in range(tiles.shape[2]):
-            low, high = np.uint16(65535), one
+            low, high = u16(65535), one
             for k in range(TILE):
-                at = np.uint64(tx * TILE + k)
+                at = u64(tx * TILE + k)
                 low, high = min(low, lows[at]), max(high, highs[at])
             tiles[0, ty, tx], tiles[1, ty, tx] = low + one, high - one
 
@@ -127,9 +140,9 @@ def _tile_ranges(depth: Array, line: Array, tiles: Array) -> None:
 @inline
 def _depth_at(view: View, u: int, v: int) -> float:
     """NaN outside the image and where there is no reading."""
-    if np.uint64(u) >= np.uint64(view.depth.shape[1]) or np.uint64(v) >= np.uint64(len(view.depth)):
+    if u64(u) >= u64(view.depth.shape[1]) or u64(v) >= u64(len(view.depth)):
         return math.nan
-    raw = view.depth[np.uint64(v), np.uint64(u)]
+    raw = view.depth[u64(v), u64(u)]
     return raw * view.unit if 0 < raw < 65535 else math.nan
 
 
@@ -145,7 +158,7 @@ def _nearest_pixel(view: View, left: int, top: int, size: int) -> tuple[int, int
     best = 1 << 40
     for v in range(top, min(top + size, height)):
         for u in range(left, min(left + size, width)):
-            raw = np.int64(view.depth[np.uint64(v), np.uint64(u)])
+            raw = i64(view.depth[u64(v), u64(u)])
             best = min(best, ((raw - 1) & 65535) << 8 | (v - top) << 4 | (u - left))
     return left + (best & 15), top + (best >> 4 & 15)
 
@@ -225,9 +238,9 @@ def _tile_span(offset: float, z: float, focal: float, centre: float, count: int)
 @inline
 def _reaches(furthest: Array, columns: tuple[int, int], rows: tuple[int, int], raw: float) -> bool:
     for ty in range(rows[0], rows[1]):
-        most = np.uint16(0)
+        most = u16(0)
         for tx in range(columns[0], columns[1]):
-            most = max(most, furthest[np.uint64(ty), np.uint64(tx)])
+            most = max(most, furthest[u64(ty), u64(tx)])
         if most > raw:
             return True
     return False
@@ -301,10 +314,10 @@ def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Ar
     Returns 1 if any is in view, plus 2 if any is on its rim. Branch-free and in float32, so that
     it compiles to vector instructions.
     """
-    f, height, width = np.float32, np.int32(view.depth.shape[0]), np.int32(view.depth.shape[1])
+    f, height, width = np.float32, i32(view.depth.shape[0]), i32(view.depth.shape[1])
     x, y, z = f(first[0]), f(first[1]), f(first[2])
     fx, fy, cx, cy = f(view.fx), f(view.fy), f(view.cx + 0.5), f(view.cy + 0.5)
-    far, per_voxel, found = f(view.far), f(1 / view.unit), np.int32(0)
+    far, per_voxel, found = f(view.far), f(1 / view.unit), i32(0)
     for i in range(64):
         depth = z + offsets[2, i]
         inverse = f(1) / depth
@@ -313,11 +326,11 @@ def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Ar
         ahead = (depth > f(0.1)) & (depth < far)
         inside = ahead & (outside < f(0))
         rim = ahead & ~inside & (outside < fx * inverse)
-        column, line = np.int32(u if inside else f(0)), np.int32(v if inside else f(0))
+        column, line = i32(u if inside else f(0)), i32(v if inside else f(0))
         pixels[i] = line * width + column
         reading = min((depth + f(FREE_MARGIN)) * per_voxel, f(65535))
-        least[i] = np.int32(reading if inside else f(ON_RIM) if rim else f(65535))
-        found |= np.int32(inside) | np.int32(rim) << np.int32(1)
+        least[i] = i32(reading if inside else f(ON_RIM) if rim else f(65535))
+        found |= i32(inside) | i32(rim) << i32(1)
     return found
 
 
@@ -341,13 +354,13 @@ def _carve(
                 continue
             through = 0
             for bit in range(64):  # the wrap-around turns 65535 into 0
-                reading = np.uint16(depth[np.uint32(pixels[bit])] + np.uint16(1))
-                through |= np.int64(np.int32(reading) > least[bit] + 1) << bit
+                reading = u16(depth[u32(pixels[bit])] + u16(1))
+                through |= i64(i32(reading) > least[bit] + 1) << bit
             b.see_through(blocks, block, z, through)
             observed = blocks.masks[block, b.OBSERVED, z]
             if observed and in_view & 2:  # a surfel can be in view when its voxel's centre is not
                 for bit in range(64):
-                    through |= np.int64(least[bit] == ON_RIM) << bit
+                    through |= i64(least[bit] == ON_RIM) << bit
             doubted = through & observed
             while doubted:
                 index = 64 * z + b.lowest_bit(doubted)

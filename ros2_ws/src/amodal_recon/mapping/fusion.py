@@ -6,7 +6,7 @@ import numpy as np
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry.poses import invert, transform
-from amodal_recon.jit import Array, default_threads
+from amodal_recon.jit import Array, default_threads, plain
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.depth_fusion import fuse_depth
 from amodal_recon.mapping.scan_fusion import fuse_scan
@@ -61,7 +61,7 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
     def paint(hits: Array) -> Array:
         colours = np.zeros((len(hits), 4), np.uint8)
         if view := frame.colour:
-            image = np.require(view.rgb, np.uint8, "CW")
+            image = plain(view.rgb, np.uint8)
             h.paint(hits, image, view.camera.intrinsics, invert(from_anchor(view.pose)), colours)
         return colours
 

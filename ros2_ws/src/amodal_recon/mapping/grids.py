@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry.cells import MISSING
-from amodal_recon.jit import Array, inline, kernel
+from amodal_recon.jit import Array, inline, kernel, u64
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import columns as c
 from amodal_recon.mapping import ground as g
@@ -112,7 +112,7 @@ def _count_free(
         for layer in range(8):
             word, z = blocks.masks[block, b.FREE, layer], 8 * blocks.cells[block, 2] + layer
             for bit in range(64 if word else 0):
-                column = np.uint64(first + bit)
+                column = u64(first + bit)
                 if word >> bit & 1:
                     above = z - ground.height[column]
                     counts[column] += ground.limits.step < above + 1 and above < top

@@ -22,7 +22,7 @@ from amodal_recon.geometry.vectors import (
     sub,
     unit,
 )
-from amodal_recon.jit import Array, Vector, inline, kernel, spread
+from amodal_recon.jit import Array, Vector, i64, inline, kernel, spread, u64
 from amodal_recon.mapping import blocks as b
 
 # Columns of a hit. One with no weight is left out of the map.
@@ -40,7 +40,7 @@ NOWHERE = (math.nan, math.nan, math.nan)
 
 @kernel
 def _bin(points: Array, table: Array, hits: Array, samples: Array) -> int:
-    count, hit, last = 0, np.uint64(0), (1 << 40, 0, 0)
+    count, hit, last = 0, u64(0), (1 << 40, 0, 0)
     for i in range(len(points)):
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
         if math.isnan(x):
@@ -49,8 +49,8 @@ def _bin(points: Array, table: Array, hits: Array, samples: Array) -> int:
         if (voxel[0] ^ last[0]) | (voxel[1] ^ last[1]) | (voxel[2] ^ last[2]):
             if 4 * count >= 3 * len(table):
                 return -1
-            last, hit = voxel, np.uint64(find_or_add(table, voxel, count))
-            if np.int64(hit) == count:
+            last, hit = voxel, u64(find_or_add(table, voxel, count))
+            if i64(hit) == count:
                 put(hits, hit, POINT, (x, y, z))
                 put(hits, hit, NORMAL, (0.0, 0.0, 0.0))  # for now, the others' summed offsets
                 hits[hit, WEIGHT], samples[hit] = 1, i
@@ -103,9 +103,8 @@ def surface_at(
     if not dot(normal, normal) > 0.02 * dot(first, first) * dot(second, second):
         line = second if narrow else first
         normal = ray if math.isnan(line[0]) else along(ray, line, -dot(ray, line) / dot(line, line))
-    return scale(unit(normal), math.copysign(1.0, -dot(normal, ray))), narrow | (
-        math.isnan(second[0]) & ~in_a_fan
-    )
+    thin = narrow | (math.isnan(second[0]) & (not in_a_fan))
+    return scale(unit(normal), math.copysign(1.0, -dot(normal, ray))), thin
 
 
 @kernel
@@ -167,7 +166,7 @@ def _find_slots(blocks: b.Blocks, anchor: Vector, hits: Array, slots: Array) -> 
 @kernel
 def _blend_all(blocks: b.Blocks, hits: Array, colours: Array, slots: Array) -> None:
     for hit in range(len(hits)):
-        slot, point = np.uint64(slots[hit]), row(hits, hit, POINT)
+        slot, point = u64(slots[hit]), row(hits, hit, POINT)
         if not slot:
             continue
         _blend(blocks, slot, hits, hit, sub(point, floor(point)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amodal_recon.geometry.vectors import add, cross, dot, position, put, row, sub
-from amodal_recon.jit import Array, Vector, inline, kernel
+from amodal_recon.jit import Array, Vector, i64, inline, kernel, u64
 from amodal_recon.mapping import hits as h
 
 COLUMNS = 1024  # rows span the same angle at the horizon
@@ -50,7 +50,7 @@ def _draw(panorama: Panorama) -> None:
     bins, image, column_poses = panorama.bins, panorama.image, panorama.column_poses
     for i in range(len(bins)):
         if bins[i] >= 0:
-            image[np.uint64(bins[i])] = i + 1
+            image[u64(bins[i])] = i + 1
             column_poses[bins[i] & (COLUMNS - 1)] = panorama.pose_index[i]
         elif bins[i] != INVALID and image[-2 - bins[i]] <= 0:
             image[-2 - bins[i]] = -1 - i
@@ -64,7 +64,7 @@ def _draw(panorama: Panorama) -> None:
 def look(panorama: Panorama, line: int, column: int) -> int:
     if not 0 <= line < ROWS:
         return 0
-    return np.int64(panorama.image[np.uint64(line * COLUMNS + (column & (COLUMNS - 1)))])
+    return i64(panorama.image[u64(line * COLUMNS + (column & (COLUMNS - 1)))])
 
 
 @inline
@@ -104,7 +104,7 @@ def _continues(ray: Vector, step: Vector, earlier: Vector) -> bool:
 def orient(panorama: Panorama, hits: Array, samples: Array) -> None:
     """Give each hit its normal and weight, from the neighbours of one of its points."""
     for hit in range(len(hits)):
-        point, at = row(panorama.points, samples[hit], 0), np.int64(panorama.bins[samples[hit]])
+        point, at = row(panorama.points, samples[hit], 0), i64(panorama.bins[samples[hit]])
         ray = sub(point, origin_of(panorama, samples[hit]))
         start = min(max(int(0.7 / BIN_RAD / math.sqrt(dot(ray, ray))), 2), 64)
         left = point_at(panorama, neighbour(panorama, at, 0, 1, start))
@@ -115,7 +115,7 @@ def orient(panorama: Panorama, hits: Array, samples: Array) -> None:
         step = sub(point, below)
         # Far ground is met almost edge-on, like a leap in depth, but in line with the rings before.
         if dot(step, ray) > 0 and dot(step, ray) ** 2 > 0.97 * dot(step, step) * dot(ray, ray):
-            lowest = neighbour(panorama, np.int64(panorama.bins[lower]), -1, 0, start)
+            lowest = neighbour(panorama, i64(panorama.bins[lower]), -1, 0, start)
             if _continues(ray, step, sub(below, point_at(panorama, lowest))):
                 above = add(point, step)
         normal, hits[hit, h.THIN] = h.surface_at(point, ray, (right, left), (below, above))

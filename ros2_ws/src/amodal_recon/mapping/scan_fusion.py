@@ -7,7 +7,7 @@ import numpy as np
 
 from amodal_recon.geometry.cells import cell_at
 from amodal_recon.geometry.vectors import add, along, dot, position, put, rotate, row, scale, sub
-from amodal_recon.jit import Array, Vector, kernel, spread
+from amodal_recon.jit import Array, Vector, kernel, plain, spread, u64
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.panorama import INVALID, direction_bin, orient, panorama_of
@@ -48,7 +48,7 @@ def fuse_scan(
     threads: int,
 ) -> tuple[Array, Array]:
     """Clear the space that the rays crossed. Returns the hits, and a point's index for each."""
-    cloud_m = np.require(cloud_m, np.float32, "CWA")
+    cloud_m = plain(cloud_m, np.float32)
     points, bins = np.empty_like(cloud_m), np.empty(len(cloud_m), np.int32)
     limits = (1 / volume.voxel_m, *range_voxels)
     spread(
@@ -152,15 +152,15 @@ def _cast(rays: Rays, visits: Visits) -> int:
         for _ in range(steps):
             px, py, pz = px - dx, py - dy, pz - dz
             x, y, z = px >> FIXED, py >> FIXED, pz >> FIXED
-            where = np.uint64(z >> 3), np.uint64(y >> 3), np.uint64(x >> 3)
-            visit = np.uint64(directory[where])
+            where = u64(z >> 3), u64(y >> 3), u64(x >> 3)
+            visit = u64(directory[where])
             if not visit:
-                directory[where], visit = count, np.uint64(count)
+                directory[where], visit = count, u64(count)
                 put(visits.cells, count, 0, b.block_cell((x, y, z)))
                 for k in range(8):
                     crossed[count, k] = 0
                 count += 1
-            layer, bit = np.uint64(z & 7), (y & 7) << 3 | x & 7
+            layer, bit = u64(z & 7), (y & 7) << 3 | x & 7
             shared = (shared + 1) * (crossed[visit, layer] >> bit & 1)
             if shared > rays.patience:
                 break

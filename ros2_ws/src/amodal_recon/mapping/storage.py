@@ -1,6 +1,7 @@
 """The volume file: safetensors, with the block masks and one row for each surface voxel."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from amodal_recon.mapping.volume import MAX_COORDINATE_VOXELS, Volume, Waypoint
 
 FORMAT, VERSION = "volume", 1
 FILE_NAME = "volume.safetensors"
-_LAYOUT = {
+_LAYOUT: dict[str, tuple[Any, ...]] = {
     "cells": (np.int32, (3,)),
     "masks": (np.int64, (4, 8)),
     "travel": (np.float32, ()),

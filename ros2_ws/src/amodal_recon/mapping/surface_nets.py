@@ -11,7 +11,7 @@ import numpy as np
 
 from amodal_recon.geometry.cells import MISSING, cell_at, find
 from amodal_recon.geometry.vectors import add, dot, put, row, sub, unit
-from amodal_recon.jit import Array, Vector, inline, kernel
+from amodal_recon.jit import Array, Vector, i64, inline, kernel, u64
 from amodal_recon.mapping import blocks as b
 
 CHUNK_BLOCKS = 4
@@ -87,8 +87,8 @@ def _new_scratch() -> Scratch:
 
 @inline
 def coordinates(place: int) -> Vector:
-    at, span = np.uint64(place), np.uint64(SPAN)
-    return np.int64(at % span), np.int64(at // span % span), np.int64(at // (span * span))
+    at, span = u64(place), u64(SPAN)
+    return i64(at % span), i64(at // span % span), i64(at // (span * span))
 
 
 @inline
@@ -99,10 +99,10 @@ def _within(at: Vector, low: int, high: int) -> bool:
 @inline
 def _row_at(index: Array, places: Array, count: int, place: int) -> tuple[int, int]:
     """The row for a place, and the new count of rows. A branch here could not be predicted."""
-    found = np.int64(index[np.uint64(place)])
+    found = i64(index[u64(place)])
     count += found == 0
-    found = np.uint64(found if found else count)
-    index[np.uint64(place)], places[found] = found, place
+    found = u64(found if found else count)
+    index[u64(place)], places[found] = found, place
     return found, count
 
 
@@ -132,7 +132,7 @@ def _gather(blocks: b.Blocks, corner: Vector, least_probability: float, s: Scrat
                         continue
                 count += 1
     for i in range(count):  # apart, so that the cache misses overlap
-        slot, source = np.uint64(slots[i]), out[i, SOURCE]
+        slot, source = u64(slots[i]), out[i, SOURCE]
         put(out, i, POINT, add(row(out, i, POINT), row(blocks.surfels, slot, b.OFFSET)))
         put(out, i, NORMAL, unit(row(blocks.surfels, slot, b.NORMAL)))
         red, green, blue = cell_at(blocks.colours, slot)
@@ -149,7 +149,7 @@ def _splat(s: Scratch, count: int) -> None:
     surfels, nodes, made, f = s.surfels, s.nodes, 0, np.float32
     for i in range(count):
         nx, ny, nz = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
-        main = 2 if abs(nz) >= max(abs(nx), abs(ny)) else np.int64(abs(ny) >= abs(nx))
+        main = 2 if abs(nz) >= max(abs(nx), abs(ny)) else i64(abs(ny) >= abs(nx))
         u, v = _AXES[main + 1], _AXES[main + 2]
         pm, pu, pv = surfels[i, POINT + main], surfels[i, POINT + u], surfels[i, POINT + v]
         nm, nu, nv = surfels[i, NORMAL + main], surfels[i, NORMAL + u], surfels[i, NORMAL + v]
@@ -191,31 +191,31 @@ def _agreement(nodes: Array, a: int, b: int) -> float:
 @inline
 def _list_edges(s: Scratch) -> int:
     """Those that may cross the surface. As a branch, this test could not be predicted."""
-    nodes, count = s.nodes, np.uint64(0)
+    nodes, count = s.nodes, u64(0)
     for i in range(1, s.counts[0] + 1):
-        node = np.uint64(i)
+        node = u64(i)
         place, behind = s.node_places[node], nodes[node, DISTANCE] < 0
         for axis in range(3):
-            other = np.uint64(s.node_at[np.uint64(place + _STRIDES[axis])])
+            other = u64(s.node_at[u64(place + _STRIDES[axis])])
             differ = (behind != (nodes[other, DISTANCE] < 0)) | (_agreement(nodes, node, other) < 0)
             s.edges[count] = 4 * i + axis
-            count += np.uint64((other > 0) & differ)
-    return np.int64(count)
+            count += u64((other > 0) & differ)
+    return i64(count)
 
 
 @inline
 def _cross_edges(s: Scratch, count: int) -> None:
     nodes, vertices, made, quads = s.nodes, s.vertices, 0, 0
     for edge in s.edges[:count]:
-        node, axis = np.uint64(edge >> 2), np.uint64(edge & 3)
-        place = np.int64(s.node_places[node])
-        at, other = coordinates(place), np.uint64(s.node_at[np.uint64(place + _STRIDES[axis])])
+        node, axis = u64(edge >> 2), u64(edge & 3)
+        place = i64(s.node_places[node])
+        at, other = coordinates(place), u64(s.node_at[u64(place + _STRIDES[axis])])
         if not _within(at, APRON - 1, APRON + CHUNK + 1):
             continue
         own, others = nodes[node, WEIGHT], nodes[other, WEIGHT]
         here, there = nodes[node, DISTANCE] / own, nodes[other, DISTANCE] / others
         agreement = _agreement(nodes, node, other) / (own * others + 0.0)
-        leaders = np.uint64(nodes[node, LEADER]), np.uint64(nodes[other, LEADER])
+        leaders = u64(nodes[node, LEADER]), u64(nodes[other, LEADER])
         source = max(s.surfels[leaders[0], SOURCE], s.surfels[leaders[1], SOURCE])
         sign = np.float32(-1 if agreement < (0.0 if source else -0.45) else 1)
         # Inside a wall, distance falls along the normal: that change of sign is no surface.
@@ -230,7 +230,7 @@ def _cross_edges(s: Scratch, count: int) -> None:
             f(at[2]) + share * f(axis == 2),
         )
         leader = leaders[0] if share < 0.5 else leaders[1]
-        colour, home = s.surfels[leader, COLOUR], np.int64(s.surfels[leader, PLACE])
+        colour, home = s.surfels[leader, COLOUR], i64(s.surfels[leader, PLACE])
         u, v = _STRIDES[(edge & 3) + 1], _STRIDES[(edge & 3) + 2]
         for k in range(4):  # around the edge
             voxel = place - u * (k == 0 or k == 3) - v * (k < 2)

@@ -58,12 +58,12 @@ class Bag(Recording):
                 yield raw.time_s, self._files.decode(raw)
 
     def _static_tree(self) -> TransformBuffer:
-        """From the whole bag, since it is sent once: before any start, or after the first frames."""
+        """From the whole bag: it is sent once, perhaps before the start or after a frame."""
         tree = TransformBuffer()
         for _, message in self._messages(self._static_topics):
-            for link, _, *pose in links_in(message):
+            for link, _, *parts in links_in(message):
                 with suppress(InputError):
-                    tree.set_static(link, poses.from_rows(checked_row(*pose)))
+                    tree.set_static(link, poses.from_rows(checked_row(*parts)))
         for link, (x, y, z, *angles) in self._settings.given_transforms():
             tree.set_static(link, poses.from_angles((x, y, z), *angles))
         return tree
@@ -76,9 +76,9 @@ class Bag(Recording):
         frames = {frame_of(t.first) for t in topics if s.range_kind(t)}
         worlds = [settings.world_frame] if settings.world_frame else s.WORLD_FRAMES
         for time_s, message in self._messages(self._pose_topics):
-            for link, stamp_s, *pose in links_in(message):
+            for link, stamp_s, *parts in links_in(message):
                 with suppress(InputError):
-                    tree.add(link, stamp_s, checked_row(*pose))
+                    tree.add(link, stamp_s, checked_row(*parts))
             if time_s > self._files.start_s + SURVEY_S and all(
                 any(tree.connects(world, frame) for world in worlds) for frame in frames
             ):

@@ -8,7 +8,7 @@ import numpy as np
 from plyfile import PlyData, PlyParseError
 
 from amodal_recon.errors import InputError
-from amodal_recon.jit import Array, kernel
+from amodal_recon.jit import Array, i64, kernel
 from amodal_recon.sensors.clouds import Cloud, check_count, cloud_from_records
 
 SUFFIXES = (".bin", ".pcd", ".ply")
@@ -82,7 +82,7 @@ def _unpack_lzf(packed: Array, out: Array) -> bool:
     """LZF is runs of literal bytes, and copies of earlier output."""
     read, written = 0, 0
     while read < len(packed):
-        control = np.int64(packed[read])
+        control = i64(packed[read])
         length, extra = (control >> 5) + 2, 1 + (control >> 5 == 7)
         if control < 32:
             length = extra = control + 1

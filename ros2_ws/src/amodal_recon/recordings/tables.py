@@ -24,7 +24,8 @@ def _rows(path: Path) -> tuple[str, list[tuple[int, str]]]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as that.") from None
-    header, rows = "", []
+    header = ""
+    rows: list[tuple[int, str]] = []
     for number, line in enumerate((line.strip(" \t,;|\xa0") for line in lines), 1):
         if line and not rows and not _FIRST_CELL.match(line):
             header = line
@@ -69,19 +70,19 @@ def read_numbers(path: Path) -> tuple[str, Array]:
 
 def read_list(path: Path) -> tuple[Array, list[Path]]:
     """Stamps and files from `timestamp filename` rows, in order of time."""
-    entries = {}
+    entries = set()
     for number, line in _rows(path)[1]:
         match = _FIRST_CELL.match(line)
         name = line[match.end() :].strip("\"'").replace("\\", "/") if match else ""
         if not match or not name:
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not `timestamp filename`.")
-        entries[float(match[1].replace(",", ".")), path.parent / name] = None
+        entries.add((float(match[1].replace(",", ".")), path.parent / name))
     ordered = sorted(entries)
     return seconds(np.array([stamp for stamp, _ in ordered])), [file for _, file in ordered]
 
 
 def read_poses(path: Path) -> tuple[Array | None, Array]:
-    """Stamps, which KITTI's matrices lack, and (N, 7) rows. A row is NaN where tracking was lost."""
+    """Stamps, which KITTI's matrices lack, and (N, 7) rows, NaN where tracking was lost."""
     header, table = read_numbers(path)
     width = table.shape[1]
     if width in (12, 13, 16, 17):

@@ -14,13 +14,8 @@ class LidarOdometry:
     """Fills `series` with the sensor's poses in the frame of its first scan."""
 
     def __init__(self, threads: int) -> None:
-        try:
-            from kiss_icp.config import KISSConfig
-        except ImportError:
-            raise InputError(
-                "This lidar recording has no poses, and estimating them needs kiss-icp: "
-                "run `pip install kiss-icp`, or give --poses FILE."
-            ) from None
+        from kiss_icp.config import KISSConfig
+
         self._config, self._icp = KISSConfig(), None
         self._config.registration.max_num_threads = threads
         self.series = PoseSeries("lidar odometry", tolerance_s=0.02)
@@ -34,7 +29,7 @@ class LidarOdometry:
             raise InputError("the scan has too few points for lidar odometry.")
         if self._icp is None:  # its default of a metre suits streets, but not rooms
             extent_m = np.quantile(ranges[usable], 0.9)
-            self._config.mapping.voxel_size = float(np.clip(extent_m / 30, 0.15, 1))
+            self._config.mapping.voxel_size = float(np.clip(extent_m / 30, 0.3, 1))
             self._config.adaptive_threshold.initial_threshold = 2 * self._config.mapping.voxel_size
             self._icp = KissICP(self._config)
         assert self._icp is not None

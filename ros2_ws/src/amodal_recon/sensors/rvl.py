@@ -3,7 +3,7 @@
 import numpy as np
 
 from amodal_recon.errors import InputError
-from amodal_recon.jit import Array, inline, kernel
+from amodal_recon.jit import Array, i64, inline, kernel
 
 
 @inline
@@ -13,7 +13,7 @@ def _number(words: Array, nibble: int) -> tuple[int, int]:
     for shift in range(0, 33, 3):
         if nibble >> 3 >= len(words):
             break
-        bits = np.int64(words[nibble >> 3]) >> (28 - 4 * (nibble & 7))
+        bits = i64(words[nibble >> 3]) >> (28 - 4 * (nibble & 7))
         value, nibble = value | (bits & 7) << shift, nibble + 1
         if not bits & 8:
             return value, nibble

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 
@@ -119,7 +119,8 @@ def _stream(topic: Topic, kind: str, topics: dict[str, Topic], settings: Setting
 
 
 def _shared_names(a: str, b: str) -> int:
-    return len(commonprefix([a.strip("/").split("/"), b.strip("/").split("/")]))
+    pairs = zip(a.strip("/").split("/"), b.strip("/").split("/"), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _info_for(image: Topic, topics: dict[str, Topic]) -> str | None:

@@ -90,8 +90,8 @@ def links_in(message: Message) -> list[tuple[Link, float, Message, Message]]:
     else:
         parts = [(message, message.pose.pose.position, message.pose.pose.orientation)]
     return [
-        ((frame_of(part), part.child_frame_id.lstrip("/") or "base_link"), stamp_of(part), *pose)
-        for part, *pose in parts
+        ((frame_of(part), part.child_frame_id.lstrip("/") or "base_link"), stamp_of(part), at, turn)
+        for part, at, turn in parts
     ]
 
 
@@ -193,5 +193,5 @@ class TransformBuffer:
         ends = f" (its tree ends at '{self.root(source)}')" if self.knows(source) else ""
         return (
             f"no transform links '{source}' to '{target}'{ends}: record /tf and /tf_static, add "
-            "the missing one with --transforms 'PARENT CHILD X Y Z YAW PITCH ROLL', or give --poses."
+            "it with --transforms 'PARENT CHILD X Y Z YAW PITCH ROLL', or give --poses."
         )

@@ -1,5 +1,6 @@
 """Seeded floor plans with furniture in them, and the places where a robot fits."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,12 +76,12 @@ class _Builder:
     def _sunk_m(self) -> float:
         return -min(self.flat.floor_z(self.flat.size_m[0]), 0)
 
-    def make(self, makers: list[furniture.Maker]) -> Shape:
+    def make(self, makers: Sequence[furniture.Maker]) -> Shape:
         rng = self.rng
         if self.meshes and furniture.wall_fitting not in makers and rng.random() < 0.14:
-            mesh = self.meshes[rng.integers(len(self.meshes))]
+            mesh = self.meshes[int(rng.integers(len(self.meshes)))]
             return Shape(furniture.paint(rng)).add(mesh * rng.uniform(0.85, 1.1, 3))
-        return makers[rng.integers(len(makers))](rng)
+        return makers[int(rng.integers(len(makers)))](rng)
 
     def put(self, piece: Shape, room: Array, x: float, y: float, yaw: float, gap: float) -> bool:
         placed = Shape().place(piece, x, y, self.flat.floor_z(x), yaw)
@@ -96,7 +97,7 @@ class _Builder:
         self.pieces.append(box)
         return True
 
-    def line_walls(self, room: Array, makers: list[furniture.Maker], fullness: float) -> None:
+    def line_walls(self, room: Array, makers: Sequence[furniture.Maker], fullness: float) -> None:
         rng, centre, size = self.rng, room.mean(axis=0), room[1] - room[0]
         for side in rng.permutation(4):
             yaw, length, reach = side * np.pi / 2, size[side % 2], size[1 - side % 2] / 2
@@ -113,14 +114,17 @@ class _Builder:
                 fits = self.put(piece, room, x, y, yaw, -0.02)
                 cursor += high[0] - low[0] + rng.choice([0, rng.uniform(0, 0.4)]) if fits else 0.3
 
-    def scatter(self, room: Array, makers: list[furniture.Maker], count: int, gap: float) -> None:
+    def scatter(
+        self, room: Array, makers: Sequence[furniture.Maker], count: int, gap: float
+    ) -> None:
         rng = self.rng
         for _ in range(count):
             piece = self.make(makers)
             for _ in range(25):
                 square = rng.integers(4) * np.pi / 2
                 yaw = square if rng.random() < 0.7 else rng.uniform(0, 2 * np.pi)
-                if self.put(piece, room, *rng.uniform(room[0], room[1]), yaw, gap):
+                x, y = rng.uniform(room[0], room[1])
+                if self.put(piece, room, x, y, yaw, gap):
                     break
 
     def furnish(self, room: Array, kind: str) -> None:
@@ -155,7 +159,7 @@ def make_flat(
     widths = [rng.uniform(6, 11) if kind == "hall" else rng.uniform(3.4, 6.8) for kind in kinds]
     depth = rng.uniform(6, 10) if "hall" in kinds else rng.uniform(3.6, 6.4)
     edges, width = np.r_[0, np.cumsum(widths)], float(np.sum(widths))
-    rooms = np.array([[(x0, 0), (x1, depth)] for x0, x1 in zip(edges, edges[1:], strict=False)])
+    rooms = np.array([[(x0, 0), (x1, depth)] for x0, x1 in itertools.pairwise(edges)])
     rooms[1:, 0, 0] += WALL_M / 2
     rooms[:-1, 1, 0] -= WALL_M / 2
     shape = Shape((0.72, 0.62, 0.5))
@@ -163,7 +167,7 @@ def make_flat(
 
     beyond = 15 if outdoors else 0
     profile = [(-beyond, 0), (width / 2, 0), (width / 2, step_m), (width + beyond, step_m)]
-    for (x0, z0), (x1, z1) in zip(profile, profile[1:], strict=False):
+    for (x0, z0), (x1, z1) in itertools.pairwise(profile):
         z0, z1, y0, y1 = z0 + slope * x0, z1 + slope * x1, -beyond, depth + beyond
         shape.quad([(x0, y0, z0), (x1, y0, z1), (x1, y1, z1), (x0, y1, z0)])
     builder = _Builder(rng, meshes, flat)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -36,7 +37,8 @@ class CompactCompleter:
         self._network = load_weights(weights or shipped_weights())
         for layer in list(self._network.modules()):
             if isinstance(layer, nn.Sequential) and isinstance(layer[1], nn.BatchNorm2d):
-                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()
+                layer[0] = fuse_conv_bn_eval(cast(nn.Conv2d, layer[0]), layer[1])
+                layer[1] = nn.Identity()
         self._network.to(self._device)
 
     @torch.inference_mode()

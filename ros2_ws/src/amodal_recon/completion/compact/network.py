@@ -1,5 +1,6 @@
 """A U-Net over the floor plan, with height as channels: 3D context at the price of 2D."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class _Residual(nn.Module):
 class CompactNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        pairs = list(zip(WIDTHS, WIDTHS[1:], strict=False))
+        pairs = list(itertools.pairwise(WIDTHS))
         self.stem = nn.Sequential(_layer(2 * LEVELS, WIDTHS[0], 1), _Residual(WIDTHS[0], 1))
         self.down = nn.ModuleList(
             nn.Sequential(_layer(fine, coarse, 2, 2), _Residual(coarse, count))

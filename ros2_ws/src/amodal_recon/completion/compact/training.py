@@ -42,7 +42,7 @@ def _batches(seed: Sequence[int], meshes: Sequence[Array], lead: int) -> Iterato
         fresh = list(islice(stream, FRESH))
         kept.extend(fresh)
         chosen = fresh + [kept[i] for i in rng.integers(len(kept), size=BATCH - FRESH)]
-        turned = [np.rot90(cells[:: rng.choice([1, -1])], rng.integers(4)) for cells in chosen]
+        turned = [np.rot90(cells[:: rng.choice([1, -1])], int(rng.integers(4))) for cells in chosen]
         yield torch.from_numpy(np.ascontiguousarray(turned))
 
 

@@ -1,0 +1,57 @@
+"""Prints the figures of docs/benchmarks.md: run.py SHARED [PART ...]."""
+
+import sys
+from pathlib import Path
+
+import yaml
+
+import corridor
+import processes
+import quality
+import speed
+from scenarios import SCENARIOS
+
+SEEDS = 5
+
+
+def speeds(data: Path, threads: int) -> dict:
+    return {
+        **{
+            f"{name}, {voxel_m} m": speed.depth(data / name, voxel_m, threads)
+            for name in ("rgbd_redkitchen", "rgbd_tum_cabinet")
+            for voxel_m in (0.05, 0.02)
+        },
+        **{name: speed.lidar(data / name, threads) for name in ("lidar_kitti00", "lidar_hall")},
+        "one completion": speed.completion(data / "rgbd_redkitchen", threads),
+    }
+
+
+def rounded(value):
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    return float(f"{value:.4g}")
+
+
+def main(shared: Path, wanted: list[str]) -> None:
+    data = shared / "data"
+    parts = {
+        "two-threads": lambda: speeds(data, 2),
+        "one-thread": lambda: speeds(data, 1),
+        "processes": lambda: processes.measure(data),
+        "corridor": lambda: corridor.measure(data),
+        "road": lambda: quality.kitti_road(data),
+        "surface": quality.surface_error_mm,
+        "hazards": lambda: {
+            name: min(map(measure, range(SEEDS))) for name, (measure, _) in SCENARIOS.items()
+        },
+        "completion": lambda: {
+            "real": quality.real_completion(shared),
+            "simulated": quality.simulated_completion(),
+        },
+    }
+    for name in wanted or parts:
+        print(yaml.safe_dump({name: rounded(parts[name]())}, sort_keys=False), flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
