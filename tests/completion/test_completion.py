@@ -55,6 +55,7 @@ def test_the_back_of_a_cabinet_is_predicted_as_a_surface(completer):
     assert not mapper.volume.blocks.masks[len(free) :, State.FREE].any()
     mesh, grids = mapper.mesh(), mapper.grids()
     predicted = cKDTree(mesh.vertices_m[mesh.sources == State.PREDICTED])
+    assert not np.any(mapper.volume.states(predicted.data) == State.FREE)
     back = np.mgrid[1.7:1.71, -0.4:0.4:0.1, 0.2:0.7:0.1].reshape(3, -1).T
     assert np.mean(predicted.query(back)[0] < 0.1) > 0.8
     assert predicted.query((1.45, -0.05, 0.4))[0] > 0.1  # hollow

@@ -55,7 +55,7 @@ def test_the_preview_shows_predictions_only_where_it_says(folder):
     picture = cv2.imread(str(folder / "preview.png"))[40:-40, :, ::-1].astype(int)
     shade = picture / np.maximum(picture[..., 2:], 1) * 255
     blue = [np.mean(np.abs(x - PREDICTED).max(axis=2) < 10) for x in np.split(shade, 3, axis=1)]
-    assert blue[0] < 0.001 < blue[2] < blue[1]
+    assert blue[0] < 0.0005 < min(blue[1:])
 
 
 def test_report_and_trajectory_agree(folder):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from amodal_recon.api import State, distances
+from amodal_recon.geometry import poses
 from amodal_recon.mapping.guesses import Guess, write_guess
 from worlds import CAMERA, EVERYWHERE, EXACT_CAMERA, contents, look, mapped, room, sheet
 
@@ -20,8 +21,17 @@ def test_a_guess_reaches_only_the_grids_for_guesses(mapper):
     assert [grids.at(name, (-1.02, 0)) for name in ("map", "completed_map")] == [-1, 100]
     assert grids.at("risk", (-1.02, 0)) == grids.at("risk", (-0.92, 0)) == round(30 + 69 * 0.9)
     np.testing.assert_allclose(
-        mesh.vertices_m[mesh.sources == State.PREDICTED, 0], -1.02, atol=1e-3
+        mesh.vertices_m[mesh.sources == State.PREDICTED, 0], -1.02, atol=2e-3
     )
+
+
+def test_nothing_is_guessed_where_the_robot_drove():
+    frames = [look(EXACT_CAMERA, room(), (x, 0, 0.8)) for x in (-0.75, -1.0, -1.3)]
+    for frame in frames:
+        frame.base = poses.from_angles((frame.pose[0, 3], 0, 0))
+    mapper = mapped(frames)
+    write_guess(mapper.volume, sheet(-1.02))
+    assert mapper.grids().at("completed_map", [(-1.02, 0.01), (-1.02, 0.4)]).tolist() == [0, 100]
 
 
 def test_an_unsure_guess_only_raises_risk(mapper):

@@ -87,6 +87,24 @@ def test_a_tree_with_other_names_is_used_at_its_root(run):
     assert r.error_m(mapper) < 0.02 and "'vicon'" in recording.tally.notices[0]
 
 
+def test_frames_with_a_robots_prefix(run):
+    offset = poses.from_angles((1, 0.3, 0), 0.35)
+    links = [
+        (t, "/r1/tf", m.tf(t, ("map", "r1/odom", offset if t > 1 else np.eye(4))))
+        for t in np.arange(0, 2.3, 0.25)
+    ]
+    mapper, _ = run(r.mounts() + r.motion(parent="r1/odom") + SENSORS["laser"] + links)
+    assert r.error_m(mapper, poses.invert(offset)) < 0.02
+
+
+def test_laser_odometry_when_asked(run):
+    def gently(time_s):
+        return poses.from_angles((0.5 * time_s**2 - 1, 0, 0), 0.1 * time_s**2)
+
+    mapper, _ = run(r.laser(base=gently), poses="icp")
+    assert np.linalg.norm(mapper.trajectory()[-1, 1:4]) == pytest.approx(1.9, abs=0.15)
+
+
 def test_a_broken_tree_names_the_link_and_takes_it(run):
     with pytest.raises(InputError, match=r"links 'laser' to 'odom'.*--transforms"):
         run(r.motion() + SENSORS["laser"])
@@ -164,7 +182,7 @@ def test_a_lidar_without_poses_gets_odometry_and_a_level_floor(run):
 
     mapper, recording = run(r.lidar(base=gently))
     assert recording.world == "icp" and not recording.tally.skipped
-    assert mapper.trajectory()[-1, 1:4] == pytest.approx((2.1, 0, 0.8), abs=0.15)
+    assert mapper.trajectory()[-1, 1:4] == pytest.approx((1.9, 0, 0.8), abs=0.1)
 
 
 def test_a_fixed_tree_maps_a_still_sensor_and_refuses_a_moving_one(run):

@@ -41,7 +41,13 @@ def test_pose_files_as_people_save_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("", "no rows"), ("1 2 3\n", "3 columns"), (CLEAN + "1 2\n", "line 3"), ("1 " * 8, "unit")],
+    [
+        ("", "no rows"),
+        ("1 2 3\n", "3 columns"),
+        (CLEAN + "1 2\n", "line 3"),
+        ("x" + CLEAN, "line 1"),
+        ("1 " * 8, "unit"),
+    ],
 )
 def test_bad_pose_files_name_the_cause(tmp_path, text, words):
     (tmp_path / "p").write_text(text)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,6 +61,7 @@ def make_grids(volume: Volume, settings: Settings) -> Grids:
     _count_free(volume.blocks, columns, ground, top, free_voxels, lowest_free)
     _find_obstacles(columns, ground, top, obstacle, floored, chance)
     _find_drops(columns, ground, lowest_free, obstacle, shadow)
+    _refute(columns, _driven(volume), settings.robot_radius / volume.voxel_m, chance)
     _widen(columns, chance, settings.robot_radius / volume.voxel_m, widened)
 
     seen = np.full(count, UNKNOWN, np.int8)
@@ -94,6 +96,16 @@ def make_grids(volume: Volume, settings: Settings) -> Grids:
     x, y = (8 * low * volume.voxel_m).tolist()
     layers = dense(seen, UNKNOWN), dense(completed, UNKNOWN), dense(risk, settings.unknown_risk)
     return Grids((x, y), volume.voxel_m, *layers)
+
+
+def _driven(volume: Volume) -> Array:
+    """(N, 2) cells that the robot's base has passed over."""
+    cells = [np.empty((0, 2))]
+    for a, z in pairwise(volume.track):
+        length_m = math.dist(a[:2], z[:2])
+        if length_m < 1 and not math.isnan(a.base_z + z.base_z):
+            cells.append(np.linspace(a[:2], z[:2], int(length_m / volume.voxel_m) + 2))
+    return (np.concatenate(cells) // volume.voxel_m).astype(np.int64)
 
 
 def _robot_height_m(volume: Volume, settings: Settings) -> float:
@@ -203,6 +215,18 @@ def _find_drops(
             other = c.beside(columns, column, k % 5 - 2, k // 5 - 2)
             if other != MISSING and ground.gap[other] > 0:
                 obstacle[other] = True
+
+
+@kernel
+def _refute(columns: Columns, driven: Array, radius: float, chance: Array) -> None:
+    """Nothing hidden stands where the robot has been."""
+    reach = int(radius)
+    for i in range(len(driven)):
+        for dy in range(-reach, reach + 1):
+            for dx in range(-reach, reach + 1):
+                column = c.column_at(columns, driven[i, 0] + dx, driven[i, 1] + dy)
+                if column != MISSING and dx * dx + dy * dy <= radius * radius:
+                    chance[column] = 0
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amodal_recon.geometry.cells import MISSING, cell_at, find
-from amodal_recon.geometry.vectors import add, dot, put, row, sub, unit
+from amodal_recon.geometry.vectors import add, along, dot, put, row, sub, unit
 from amodal_recon.jit import Array, Vector, i64, inline, kernel, u64
 from amodal_recon.mapping import blocks as b
 
@@ -284,6 +284,14 @@ def _emit(blocks: b.Blocks, s: Scratch, out: Chunk) -> tuple[int, int]:
                 vertices[vertex, NUMBER], share = used, np.float32(1) / vertices[vertex, WEIGHT]
                 for axis in range(3):
                     out.points[used, axis] = vertices[vertex, POINT + axis] * share
+                if vertices[vertex, SOURCE]:  # off the voxel's faces, past which space may be free
+                    centre = add(coordinates(s.vertex_places[vertex]), (0.5, 0.5, 0.5))
+                    put(
+                        out.points,
+                        used,
+                        0,
+                        along(centre, sub(row(out.points, used, 0), centre), 0.96),
+                    )
                 out.places[used], source = s.vertex_places[vertex], int(vertices[vertex, SOURCE])
                 out.looks[used] = int(vertices[vertex, VERTEX_COLOUR]) | source << 24
                 used += 1

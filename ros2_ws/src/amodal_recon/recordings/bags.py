@@ -80,7 +80,7 @@ class Bag(Recording):
                 with suppress(InputError):
                     tree.add(link, stamp_s, checked_row(*parts))
             if time_s > self._files.start_s + SURVEY_S and all(
-                any(tree.connects(world, frame) for world in worlds) for frame in frames
+                any(tree.nearest(world, frame) for world in worlds) for frame in frames
             ):
                 break
         return tree
@@ -127,7 +127,7 @@ class Bag(Recording):
             self._use_odometry(tree, frames)
         wanted = self._settings.world_frame
         names = [wanted] if wanted else [*s.WORLD_FRAMES, "world"]
-        found = [(name, frame) for name in names for frame in frames if tree.connects(name, frame)]
+        found = [(at, frame) for n in names for frame in frames if (at := tree.nearest(n, frame))]
         if wanted and not found:
             raise InputError(f"{self._streams[0].topic}: {tree.no_link(wanted, sensor)}")
         moving = [
@@ -137,11 +137,10 @@ class Bag(Recording):
             world, sensor = found[0]
             survey.poses = survey.poses or f"tf, in '{world}'"
             buffer.at_rest = asked == STATIC
-            corrected = tree.moves("odom", sensor) and tree.path(world, sensor) == [
-                *(tree.path(world, "odom") or ()),
-                *(tree.path("odom", sensor) or ()),
-            ]
-            return "odom" if corrected else world
+            odom = tree.nearest("odom", sensor) or world
+            by_odom = [*(tree.path(world, odom) or ()), *(tree.path(odom, sensor) or ())]
+            corrected = tree.moves(odom, sensor) and tree.path(world, sensor) == by_odom
+            return odom if corrected else world
         others = [name for name in s.WORLD_FRAMES if tree.knows(name)]
         if not asked and others:
             raise InputError(f"{self._streams[0].topic}: {tree.no_link(others[-1], sensor)}")
@@ -155,18 +154,19 @@ class Bag(Recording):
         asked, buffer = self._settings.poses, self._localiser.buffer
         lidars = [x for x in self._streams if x.kind == s.CLOUD and not x.from_camera]
         if asked == ICP or (lidars and not asked):
-            clouds = lidars or [x for x in self._streams if x.kind == s.CLOUD]
+            clouds = lidars or [x for x in self._streams if x.kind != s.DEPTH]
             if not clouds:
-                raise InputError("--poses icp needs point clouds, and this recording has none.")
+                raise InputError("--poses icp needs point clouds or laser scans, not depth images.")
             self._streams.sort(key=lambda stream: stream is not clouds[0])
             self._odometry = LidarOdometry(self._settings.threads or default_threads())
             buffer.set_series((ICP, clouds[0].frame), self._odometry.series)
             self.survey.poses, self._needs_levelling = "lidar odometry (kiss-icp)", True
             return ICP
         if not asked and not tree.knows(sensor):
+            icp = "" if self._streams[0].kind == s.DEPTH else "--poses icp to estimate them, "
             raise InputError(
                 f"The recording has no poses for {self._streams[0].topic} (no tf or odometry): "
-                "give --poses FILE, or --poses static if the sensor stood still."
+                f"give --poses FILE, {icp}or --poses static if the sensor stood still."
             )
         root, buffer.at_rest = tree.root(sensor), asked == STATIC
         self.survey.poses = "none: the sensor stood still"

@@ -191,7 +191,7 @@ class LidarFolder(_Folder):
     def _unlisted_stamps(self, pose_stamps_s: Array | None) -> Array | None:
         """From times.txt, the files' names, or else poses that match the files one for one."""
         if times := find_file(self._folder, "times.txt"):
-            stamps = tables.read_numbers(times)[1][:, -1]
+            stamps = tables.read_numbers(times)[:, -1]
             if len(stamps) != len(self._files):
                 raise InputError(f"{times} has {len(stamps)} rows for {len(self._files)} scans.")
             return tables.seconds(stamps)

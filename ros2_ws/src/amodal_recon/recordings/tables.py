@@ -13,6 +13,7 @@ from amodal_recon.sensors.transforms import PoseSeries
 POSE_TOLERANCE_S = 0.02  # the customary limit for matching the rows of TUM lists
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _FIRST_CELL = re.compile(rf"""["']?({_NUMBER})["']?(?:$|\s*[,;|\s]\s*)""")
+_FILE = re.compile(r"""["']?([^,;|\t"']+?\.(?:png|jpe?g|tiff?|pgm|bin|pcd|ply))(?![\w.])""", re.I)
 _ORDER = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
 
@@ -27,13 +28,19 @@ def _rows(path: Path) -> tuple[str, list[tuple[int, str]]]:
     header = ""
     rows: list[tuple[int, str]] = []
     for number, line in enumerate((line.strip(" \t,;|\xa0") for line in lines), 1):
-        if line and not rows and not _FIRST_CELL.match(line):
+        if line and not rows and (line[0] in "#%" or not _is_data(line)):
             header = line
         elif line and not line.startswith(("#", header or "#")):
             rows.append((number, line))
     if not rows:
         raise InputError(f"{path} has no rows of data.")
     return header, rows
+
+
+def _is_data(line: str) -> bool:
+    """Also a row whose first cell is spoilt, so that it is reported and not taken for a title."""
+    numbers = sum(bool(re.fullmatch(_NUMBER, cell)) for cell in _cells(line))
+    return bool(_FIRST_CELL.match(line) or _FILE.search(line)) or numbers >= 6
 
 
 def _cells(line: str) -> list[str]:
@@ -53,37 +60,40 @@ def seconds(stamps: Array) -> Array:
     )
 
 
-def read_numbers(path: Path) -> tuple[str, Array]:
+def read_numbers(path: Path) -> Array:
+    """All columns; or, if the header names those of a pose, these in TUM order."""
     header, rows = _rows(path)
-    table: list[list[float]] = []
+    width = len(_cells(rows[0][1]))
+    wanted, table = _named_columns(header, width) or range(width), []
     for number, line in rows:
+        cells = _cells(line)
+        if len(cells) != width:
+            raise InputError(
+                f"{path}, line {number}: {len(cells)} values, but the first has {width}."
+            )
         try:
-            table.append([float(cell) for cell in _cells(line)])
+            table.append([float(cells[column]) for column in wanted])
         except ValueError:
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not all numbers.") from None
-        if len(table[-1]) != len(table[0]):
-            raise InputError(
-                f"{path}, line {number}: {len(table[-1])} values, not {len(table[0])}."
-            )
-    return header, np.array(table)
+    return np.array(table)
 
 
 def read_list(path: Path) -> tuple[Array, list[Path]]:
     """Stamps and files from `timestamp filename` rows, in order of time."""
     entries = set()
     for number, line in _rows(path)[1]:
-        match = _FIRST_CELL.match(line)
-        name = line[match.end() :].strip("\"'").replace("\\", "/") if match else ""
-        if not match or not name:
+        stamp = _FIRST_CELL.match(line)
+        name = _FILE.match(line, stamp.end()) if stamp else None
+        if not stamp or not name or re.match(r"[\d.]+ ", name[1]):
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not `timestamp filename`.")
-        entries.add((float(match[1].replace(",", ".")), path.parent / name))
+        entries.add((float(stamp[1].replace(",", ".")), path.parent / name[1].replace("\\", "/")))
     ordered = sorted(entries)
     return seconds(np.array([stamp for stamp, _ in ordered])), [file for _, file in ordered]
 
 
 def read_poses(path: Path) -> tuple[Array | None, Array]:
     """Stamps, which KITTI's matrices lack, and (N, 7) rows, NaN where tracking was lost."""
-    header, table = read_numbers(path)
+    table = read_numbers(path)
     width = table.shape[1]
     if width in (12, 13, 16, 17):
         matrices = table[:, width % 4 :][:, :12].reshape(-1, 3, 4)
@@ -91,14 +101,12 @@ def read_poses(path: Path) -> tuple[Array | None, Array]:
         if np.allclose(rotations @ rotations.swapaxes(1, 2), np.eye(3), atol=0.01):
             rows = poses.to_rows(poses.compose(rotations, matrices[:, :, 3]))
             return seconds(table[:, 0]) if width % 4 else None, rows
-    named = _named_columns(header, width)
-    if not named and width != 8:
+    if width != 8:
         raise InputError(
             f"{path} has {width} columns: poses are `timestamp tx ty tz qx qy qz qw`, or the 12 "
             "numbers of a KITTI matrix."
         )
-    columns = named or list(range(8))
-    stamps, rows = table[:, columns[0]], table[:, columns[1:]]
+    stamps, rows = table[:, 0], table[:, 1:]
     norms = np.linalg.norm(rows[:, 3:], axis=1)
     sound = (
         (np.abs(norms - 1) < 0.1) & (np.abs(rows[:, :3]).sum(axis=1) < 2e7) & np.isfinite(stamps)
@@ -120,7 +128,7 @@ def _named_columns(header: str, width: int) -> list[int] | None:
             names.append("stamp")
         else:
             turning = letters.startswith("q") or "orient" in letters or "rot" in letters
-            names.append("q" * turning + letters[-1:])
+            names.append("q" * turning + letters[-1:] if letters != "index" else "")
     if len(names) == width and {"stamp", *_ORDER} <= set(names):
         return [names.index(name) for name in ("stamp", *_ORDER)]
     return None

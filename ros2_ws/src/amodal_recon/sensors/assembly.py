@@ -17,7 +17,7 @@ from amodal_recon.sensors.laser_timing import LaserTiming
 from amodal_recon.sensors.localiser import Localiser
 from amodal_recon.sensors.streams import SCAN, WORLD_FRAMES, Stream
 from amodal_recon.sensors.tally import Tally
-from amodal_recon.sensors.transforms import TooEarly
+from amodal_recon.sensors.transforms import TooEarly, plain_name
 from amodal_recon.settings import Settings
 
 SAME_INSTANT_S = 0.04
@@ -82,7 +82,7 @@ class Assembler:
             # Whoever moved the cloud has dealt with its motion, or has made that impossible.
             cloud = Cloud(poses.transform(sensor_from_cloud, cloud.points), rgb=cloud.rgb)
             frame = origin
-        elif frame in (*WORLD_FRAMES, localiser.fixed):
+        elif plain_name(frame) in WORLD_FRAMES or frame == localiser.fixed:
             raise InputError(
                 f"the cloud is already in '{frame}': say where its rays start with --sensor-frame."
             )

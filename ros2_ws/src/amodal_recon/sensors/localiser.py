@@ -8,7 +8,7 @@ from amodal_recon.jit import Array
 from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.sensors.streams import BASE_FRAMES
 from amodal_recon.sensors.tally import Tally
-from amodal_recon.sensors.transforms import TransformBuffer
+from amodal_recon.sensors.transforms import TransformBuffer, plain_name
 from amodal_recon.settings import Settings
 
 JUMP_M, JUMP_RAD = 0.2, np.radians(5)
@@ -33,9 +33,9 @@ class Localiser:
     def look_up(self, frame: str, stamps_s: Array) -> Array:
         return self.buffer.lookup(self.fixed, frame, stamps_s)
 
-    def find_base(self, frame: Frame) -> None:
+    def find_base(self, frame: Frame, sensor: str) -> None:
         names = [self._settings.base_frame] if self._settings.base_frame else BASE_FRAMES
-        for name in (name for name in names if self.buffer.connects(self.fixed, name)):
+        for name in filter(None, (self.buffer.nearest(name, sensor) for name in names)):
             try:
                 frame.base = self.look_up(name, np.array([frame.stamp_s]))[0]
             except InputError:
@@ -45,11 +45,11 @@ class Localiser:
 
     def correct(self, frame: Frame) -> Jump | None:
         """Take a frame from `fixed` to the world. Returns the jump that precedes it, if any."""
-        above = self._settings.world_frame or "map"
+        above = self._settings.world_frame or self.buffer.nearest("map", self.fixed)
         robot = frame.pose[:3, 3]
         old, was = self._correction, self.world
         new = np.eye(4) if old is None else old
-        if self.fixed == "odom":
+        if above and plain_name(self.fixed) == "odom":
             try:
                 new, self.world = self.buffer.held(above, self.fixed, frame.stamp_s), above
             except InputError:

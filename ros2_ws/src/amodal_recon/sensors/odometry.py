@@ -4,10 +4,25 @@ import numpy as np
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
+from amodal_recon.geometry.cells import number_cells
+from amodal_recon.jit import Array
 from amodal_recon.sensors.clouds import Cloud
 from amodal_recon.sensors.transforms import PoseSeries
 
 LEAST_POINTS = 100
+
+
+def _without_rings(points_m: Array, voxel_m: float) -> Array:
+    """A mask that thins out level ground, whose rings move with the sensor and hold ICP back."""
+    columns = number_cells(points_m // voxel_m * (1, 1, 0))[1]
+    counts = np.bincount(columns)
+    heights_m = points_m[:, 2] - (np.bincount(columns, points_m[:, 2]) / counts)[columns]
+    kept = (np.bincount(columns, heights_m**2) / counts > (voxel_m / 6) ** 2)[columns]
+    if kept.sum() < LEAST_POINTS:
+        return np.ones_like(kept)
+    flat = np.flatnonzero(~kept)
+    kept[flat[number_cells(points_m[flat] // (6 * voxel_m))[2]]] = True
+    return kept
 
 
 class LidarOdometry:
@@ -33,6 +48,8 @@ class LidarOdometry:
             self._config.adaptive_threshold.initial_threshold = 2 * self._config.mapping.voxel_size
             self._icp = KissICP(self._config)
         assert self._icp is not None
+        usable = np.flatnonzero(usable)
+        usable = usable[_without_rings(cloud.points[usable], self._config.mapping.voxel_size)]
         times_s = np.zeros(1) if cloud.times_s is None else cloud.times_s
         if not self.series.rows:
             self.series.add(stamp_s + min(times_s.min(), 0), poses.to_rows(np.eye(4)).tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from amodal_recon.errors import InputError
 from amodal_recon.sensors.headers import Message, frame_of
 from amodal_recon.sensors.images import DEPTH_TYPES, encoding_of
-from amodal_recon.sensors.transforms import TransformBuffer
+from amodal_recon.sensors.transforms import TransformBuffer, plain_name
 from amodal_recon.settings import Settings
 
 DEPTH, CLOUD, SCAN = "depth image", "point cloud", "laser scan"  # in order of preference
@@ -56,7 +56,7 @@ def choose_streams(
     left_out, candidates = {}, []
     for topic in topics.values():
         if kind := range_kind(topic):
-            if _MADE_BY_A_MAPPER.search(topic.name.lower()):
+            if kind != DEPTH and _MADE_BY_A_MAPPER.search(topic.name.lower()):
                 left_out[topic.name] = "made by a mapper or planner, not by a sensor"
             else:
                 candidates.append(_stream(topic, kind, topics, settings))
@@ -150,7 +150,7 @@ def _colour_for(depth: Topic, topics: dict[str, Topic]) -> Topic | None:
 
 
 def _is_processed(stream: Stream) -> bool:
-    return stream.frame in WORLD_FRAMES or stream.frame in BASE_FRAMES
+    return plain_name(stream.frame) in (*WORLD_FRAMES, *BASE_FRAMES)
 
 
 def _preference(stream: Stream, topic: Topic, settings: Settings) -> tuple[object, ...]:

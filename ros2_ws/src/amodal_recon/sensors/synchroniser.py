@@ -139,5 +139,5 @@ class Synchroniser:
             frame = self.assembler.scan(stream, waiting.cloud, frame_of(message), stamp_s)
         if waiting.colour is not None:
             frame.colour = self.assembler.colour(stream, waiting.colour, stamp_s)
-        self._localiser.find_base(frame)
+        self._localiser.find_base(frame, frame_of(message))
         return frame

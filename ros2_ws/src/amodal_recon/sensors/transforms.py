@@ -95,6 +95,11 @@ def links_in(message: Message) -> list[tuple[Link, float, Message, Message]]:
     ]
 
 
+def plain_name(frame: str) -> str:
+    """Without a robot's prefix, as in `robot1/odom`."""
+    return frame.rpartition("/")[2]
+
+
 class TransformBuffer:
     def __init__(self) -> None:
         self.static: dict[Link, Array] = {}
@@ -150,6 +155,14 @@ class TransformBuffer:
 
     def knows(self, frame: str) -> bool:
         return frame in self._neighbours
+
+    def nearest(self, name: str, frame: str) -> str | None:
+        """The frame with this plain name that is fewest links from `frame`."""
+        named = [other for other in self._neighbours if name in (other, plain_name(other))]
+        paths = [
+            (len(path), other) for other in named if (path := self.path(other, frame)) is not None
+        ]
+        return min(paths)[1] if paths else None
 
     def connects(self, target: str, source: str) -> bool:
         return self.path(target, source) is not None
