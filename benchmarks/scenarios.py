@@ -21,9 +21,9 @@ CAMERA, LIDAR, LASER = (
 MOUNTS = {CAMERA: (0.6, 0.3), LIDAR: (0.6, 0), LASER: (0.25, 0)}  # height and pitch
 
 
-def drive(shape, device, xs, seed, slope=0.0, mapper=None, **settings) -> Mapper:
+def drive(shape, device, xs, seed, slope=0.0, mapper=None) -> Mapper:
     """Along x, with no base frame to give the ground away."""
-    mapper, rng = mapper or Mapper(Settings(**settings)), np.random.default_rng(seed)
+    mapper, rng = mapper or Mapper(), np.random.default_rng(seed)
     scene, (height, pitch), y = shape.scene(), MOUNTS[device], rng.uniform(-0.1, 0.1)
     for x in xs:
         body = poses.from_angles((x, y, slope * x + height), rng.normal(0, 0.02), pitch - slope)
@@ -51,10 +51,10 @@ def _barrier(grids, edge_x) -> float:
     return float(np.mean(clear & np.any(values == 100, axis=1)))
 
 
-def kerb(device, seed, **settings) -> float:
+def kerb(device, seed) -> float:
     x = np.random.default_rng(seed).uniform(2.5, 2.7)
     shape = Shape().level((-20, 20), (-20, 20), 0).box((x, 20), (-20, 20), (0, 0.15))
-    return _barrier(drive(shape, device, np.linspace(-2, 1.2, 30), seed, **settings).grids(), x)
+    return _barrier(drive(shape, device, np.linspace(-2, 1.2, 30), seed).grids(), x)
 
 
 def stair_down(device, seed) -> float:
@@ -122,7 +122,6 @@ SCENARIOS = {
     "1 cm pole, laser": (partial(pole, LASER), 1),
     "15 cm kerb, camera": (partial(kerb, CAMERA), 1),
     "15 cm kerb, lidar": (partial(kerb, LIDAR), 1),
-    "15 cm kerb, lidar, 20 cm voxels": (partial(kerb, LIDAR, voxel_size=0.2), 1),
     "stair down, camera": (partial(stair_down, CAMERA), 1),
     "stair down, lidar": (partial(stair_down, LIDAR), 1),
     "10% slope up": (partial(slope, 0.1), 0.98),

@@ -192,6 +192,14 @@ def test_a_fixed_tree_maps_a_still_sensor_and_refuses_a_moving_one(run):
         run(r.mounts() + SENSORS["camera"])
 
 
+@pytest.mark.parametrize("parent", ["map", "camera_link"])
+def test_a_fixed_link_repeated_on_tf_is_no_pose(run, parent):
+    link = (parent, "camera_optical", poses.BODY_FROM_OPTICAL)
+    topic = "/tf_static" if parent == "map" else "/tf"
+    with pytest.raises(InputError, match="moves, but the recording has no poses"):
+        run([(t, topic, m.tf(t, link)) for t in np.arange(0, 2.2, 0.1)] + SENSORS["camera"])
+
+
 def test_poses_from_a_file(tmp_path, run):
     times = np.arange(0, 2.3, 0.05)
     rows = [poses.to_rows(r.base_at(t) @ r.LASER_MOUNT) for t in times]

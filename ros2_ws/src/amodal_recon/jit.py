@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -24,27 +25,25 @@ i32, i64, u16, u32, u64 = (
 )
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "amodal_recon"
-_digests: dict[str, str] = {}
+_SOURCES = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from (amodal_recon[\w.]*) import (\w*)", re.MULTILINE)
 
 
-def _digest(function: Callable[..., Any]) -> str:
-    """A hash of a kernel's file and of the files of the kernels that it imports."""
-    if function.__module__ not in _digests:
-        callees = {
-            _digests.get(value.py_func.__module__, "")
-            for value in function.__globals__.values()
-            if numba.extending.is_jitted(value)
-        }
-        source = Path(function.__code__.co_filename).read_bytes()
-        digest = hashlib.sha256(source + "".join(sorted(callees)).encode())
-        _digests[function.__module__] = digest.hexdigest()[:16]
-    return _digests[function.__module__]
+@cache
+def _digest(module: str) -> str:
+    """A hash of a module's source and of all of ours that it imports; empty if it is no module."""
+    path = _SOURCES.joinpath(*module.split(".")).with_suffix(".py")
+    if not path.is_file():
+        return ""
+    source = path.read_text("utf-8")
+    imported = [_digest(a) or _digest(f"{a}.{b}") for a, b in _IMPORT.findall(source)]
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
 
 
 def _compile(function: Function, **options: Any) -> Function:
     # Numba misses edits to a callee in another file, so each state of the source has its folder.
     theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(theirs or _CACHE) / _digest(function))
+    numba.config.CACHE_DIR = str(Path(theirs or _CACHE) / _digest(function.__module__))
     try:
         return numba.njit(
             function,

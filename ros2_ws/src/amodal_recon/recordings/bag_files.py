@@ -8,8 +8,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -223,6 +224,14 @@ class BagFiles:
             group.append(self._read(path, topics))
             end_s = max(end_s, file.span_s[1])
         yield from heapq.merge(*group, key=lambda raw: raw.time_s)
+
+    def messages(
+        self, topics: list[str], most: int | None = None
+    ) -> Iterator[tuple[float, Message]]:
+        """With their times of recording, passing over damaged ones."""
+        for raw in islice(self.read(topics), most):
+            with suppress(InputError):
+                yield raw.time_s, self.decode(raw)
 
     def decode(self, raw: Raw) -> Message:
         store, data, type_name = _types(raw.ros1), raw.data, self.topics[raw.topic].type

@@ -30,6 +30,6 @@ class StillnessCheck:
         self._changed[frame.sensor] = self._changed.get(frame.sensor, 0) + 1 if moved else 0
         if self._changed[frame.sensor] >= FRAMES:
             raise InputError(
-                f"{frame.sensor} moves, but the recording has no poses for it (no odom or map "
-                "frame): give --poses FILE, or --poses static if it did stand still."
+                f"{frame.sensor} moves, but the recording has no poses for it: give --poses FILE, "
+                "--poses icp for a lidar, or --poses static if it did stand still."
             )
