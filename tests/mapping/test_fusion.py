@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -125,6 +127,19 @@ def test_the_robot_does_not_map_itself():
     for footprint, count in (((), 1), ("0.3,0.2,-0.5,0.2,-0.5,-0.2,0.3,-0.2", 0)):
         points = mapped([frame], footprint=footprint).volume.surfels().points_m
         assert min(np.sum(np.hypot(*points[:, :2].T) < 1), 1) == count
+
+
+def test_malformed_frames_are_refused():
+    frame = look(CAMERA, room(), (0, 0, 1))
+    for wrong in (
+        {"depth": frame.depth / 1000},
+        {"depth": frame.depth.T},
+        {"pose": 0 * frame.pose},
+    ):
+        with pytest.raises(InputError):
+            replace(frame, **wrong)
+    with pytest.raises(InputError, match="shape"):
+        ScanFrame(stamp_s=0, pose=np.eye(4), points=np.zeros((5, 2)))
 
 
 def test_an_absurd_range_is_refused():

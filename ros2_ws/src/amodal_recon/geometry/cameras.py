@@ -24,6 +24,10 @@ class Camera:
         return cls(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
     def intrinsics(self) -> tuple[float, float, float, float]:
         return float(self.fx), float(self.fy), float(self.cx), float(self.cy)
 

@@ -31,9 +31,9 @@ from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.depth_view import TILE, View, depth_at
 
+_BITS = 1 << np.arange(64)
 ON_RIM = 65536  # more than any reading
 FREE_MARGIN = 0.9  # voxels past a centre that its pixel must see, so the whole voxel is clear
-BLOCK_RADIUS = 6.1  # voxels from a block's centre to its furthest voxel's
 
 
 def blocks_in_view(view: View, furthest: Array, anchor: Vector) -> Array:
@@ -52,13 +52,25 @@ def blocks_in_view(view: View, furthest: Array, anchor: Vector) -> Array:
 
 
 @inline
-def _tile_span(offset: float, z: float, focal: float, centre: float, count: int) -> tuple[int, int]:
-    """The tiles, along one image axis, that a block at this offset and depth can cover."""
-    low, high = offset - BLOCK_RADIUS, offset + BLOCK_RADIUS
-    nearest, furthest = max(z - BLOCK_RADIUS, 1e-3), z + BLOCK_RADIUS
-    first = (focal * low / (nearest if low < 0 else furthest) + centre) / TILE
-    last = (focal * high / (nearest if high > 0 else furthest) + centre + 1) / TILE
-    return int(max(first, 0.0)), int(min(last + 1, count + 0.0))
+def _extent(view: View, axis: int) -> float:
+    """From a block's centre to its furthest corner, along one of the camera's axes."""
+    x, y, z = row(view.inverse, axis, 0)
+    return 4 * (abs(x) + abs(y) + abs(z))
+
+
+@inline
+def _pixel_span(
+    low: float, high: float, nearest: float, furthest: float, focal: float, centre: float
+) -> tuple[float, float]:
+    """The pixels, along one image axis, that a box in the camera's frame can cover."""
+    nearest = max(nearest, 1e-3)
+    first = focal * low / (nearest if low < 0 else furthest)
+    return first + centre, focal * high / (nearest if high > 0 else furthest) + centre + 1
+
+
+@inline
+def _tiles(span: tuple[float, float], count: int) -> tuple[int, int]:
+    return int(max(span[0] / TILE, 0.0)), int(min(span[1] / TILE + 1, count + 0.0))
 
 
 @inline
@@ -79,19 +91,21 @@ def _cull(
     """List the block cells of a box that some pixel may have seen into."""
     half_x = (max(view.cx, view.depth.shape[1] - view.cx) + 1) / view.fx
     half_y = (max(view.cy, len(view.depth) - view.cy) + 1) / view.fy
-    count = 0
+    ex, ey, ez, count = _extent(view, 0), _extent(view, 1), _extent(view, 2), 0
     for k in range(low[2], high[2]):
         for j in range(low[1], high[1]):
             for i in range(low[0], high[0]):
                 x, y, z = move(view.inverse, (8.0 * i + 4, 8.0 * j + 4, 8.0 * k + 4))
-                wide, tall = (z + BLOCK_RADIUS) * half_x, (z + BLOCK_RADIUS) * half_y
-                beside = (abs(x) > wide + BLOCK_RADIUS) | (abs(y) > tall + BLOCK_RADIUS)
-                if not beside and -BLOCK_RADIUS < z < view.far + BLOCK_RADIUS:
-                    columns = _tile_span(x, z, view.fx, view.cx, furthest.shape[1])
-                    rows = _tile_span(y, z, view.fy, view.cy, furthest.shape[0])
-                    if _reaches(furthest, columns, rows, max(z - BLOCK_RADIUS, 0.0) / view.unit):
-                        put(out, count, 0, add((i, j, k), b.block_cell(anchor)))
-                        count += 1
+                near, far = z - ez, z + ez
+                beside = (abs(x) > far * half_x + ex) | (abs(y) > far * half_y + ey)
+                if beside | (far <= 0) | (near > view.far):
+                    continue
+                across = _pixel_span(x - ex, x + ex, near, far, view.fx, view.cx)
+                down = _pixel_span(y - ey, y + ey, near, far, view.fy, view.cy)
+                columns, rows = _tiles(across, furthest.shape[1]), _tiles(down, furthest.shape[0])
+                if _reaches(furthest, columns, rows, max(near + FREE_MARGIN, 0.0) / view.unit):
+                    put(out, count, 0, add((i, j, k), b.block_cell(anchor)))
+                    count += 1
     return count
 
 
@@ -111,7 +125,7 @@ def open_blocks(blocks: b.Blocks, cells: Array, found: Array) -> int:
 
 
 @inline
-def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
+def _misses(view: View, point: Vector, surfel: Array) -> float:
     """The evidence against a surfel, in the camera's frame: all pixels near it see past it."""
     z = point[2]
     if not max(view.near, 0.1) < z < view.far:
@@ -119,10 +133,12 @@ def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
     u, v, _ = floor(
         (view.fx * point[0] / z + view.cx + 0.5, view.fy * point[1] / z + view.cy + 0.5, z)
     )
+    margin, reading = 0.75 + view.noise * z * z, depth_at(view, u, v)
+    if not reading > z + margin:
+        return 0.0
     # The ray must end behind the surfel's plane, or skimming a floor would wear it away.
-    facing = max(abs(dot(unit(normal), point)) / z, 0.3)
-    margin = 0.75 + view.noise * z * z
-    if not depth_at(view, u, v) > z + margin / facing:
+    normal = rotate(view.inverse, (surfel[b.NORMAL], surfel[b.NORMAL + 1], surfel[b.NORMAL + 2]))
+    if reading < z + margin / max(abs(dot(unit(normal), point)) / z, 0.3):
         return 0.0
     # The wider ring spares the rim of a thing, whose mean point may lie just outside it.
     for step in (1, int(0.4 * view.fx / z) + 1):
@@ -130,10 +146,10 @@ def _misses(view: View, point: Vector, normal: Vector, thin: float) -> float:
             for du in range(-1, 2):
                 if depth_at(view, u + du * step, v + dv * step) <= z + margin:
                     return 0.0
-    return h.NEAR_MISS if thin > 0.5 and z > 0.1 * view.fx else 1.0
+    return h.NEAR_MISS if surfel[b.THIN] > 0.5 and z > 0.1 * view.fx else 1.0
 
 
-@kernel
+@inline
 def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Array) -> int:
     """For a layer's 64 voxels: their pixels, and the depth reading that sees through each.
 
@@ -160,6 +176,30 @@ def _project(view: View, first: Vector, offsets: Array, pixels: Array, least: Ar
     return found
 
 
+@inline
+def _project_inside(view: View, first: Vector, offsets: Array, pixels: Array, least: Array) -> int:
+    """`_project` for a layer that is all in view, as most are."""
+    f, width, per_voxel = np.float32, i32(view.depth.shape[1]), np.float32(1 / view.unit)
+    x, y, z = f(first[0]), f(first[1]), f(first[2])
+    fx, fy, cx, cy = f(view.fx), f(view.fy), f(view.cx + 0.5), f(view.cy + 0.5)
+    for i in range(64):
+        depth = z + offsets[2, i]
+        inverse = f(1) / depth
+        u, v = fx * (x + offsets[0, i]) * inverse + cx, fy * (y + offsets[1, i]) * inverse + cy
+        pixels[i] = i32(v) * width + i32(u)
+        least[i] = i32(min((depth + f(FREE_MARGIN)) * per_voxel, f(65535)))
+    return 1
+
+
+@inline
+def _is_inside(view: View, centre: Vector) -> bool:
+    (x, y, z), ex, ey, ez = centre, _extent(view, 0), _extent(view, 1), _extent(view, 2)
+    left, right = _pixel_span(x - ex, x + ex, z - ez, z + ez, view.fx, view.cx)
+    top, bottom = _pixel_span(y - ey, y + ey, z - ez, z + ez, view.fy, view.cy)
+    within = min(left, top) > 0 and right < view.depth.shape[1] and bottom < len(view.depth)
+    return within and 1 < z - ez < view.far - 2 * ez
+
+
 @kernel
 def carve_blocks(
     blocks: b.Blocks, anchor: Vector, view: View, depth: Array, found: Array, scratch: Array
@@ -170,18 +210,24 @@ def carve_blocks(
         step = rotate(view.inverse, (bit & 7, bit >> 3, 0))
         offsets[0, bit], offsets[1, bit], offsets[2, bit] = step
     for block in found:
+        middle = add(sub(b.voxel_of(blocks, block, 0), anchor), (4.0, 4.0, 4.0))
+        inside = _is_inside(view, move(view.inverse, middle))
         for z in range(8):
             if blocks.masks[block, b.FREE, z] == -1:
                 continue
             corner = sub(b.voxel_of(blocks, block, 64 * z), anchor)
             first = move(view.inverse, add(corner, (0.5, 0.5, 0.5)))
-            in_view = _project(view, first, offsets, pixels, least)
+            if inside:
+                in_view = _project_inside(view, first, offsets, pixels, least)
+            else:
+                in_view = _project(view, first, offsets, pixels, least)
             if not in_view:
                 continue
             through = 0
             for bit in range(64):  # the wrap-around turns 65535 into 0
-                reading = u16(depth[u32(pixels[bit])] + u16(1))
-                through |= i64(i32(reading) > least[bit] + 1) << bit
+                pixels[bit] = u16(depth[u32(pixels[bit])] + u16(1))
+            for bit in range(64):
+                through |= _BITS[bit] if pixels[bit] > i32(least[bit] + i32(1)) else 0
             b.see_through(blocks, block, z, through)
             observed = blocks.masks[block, b.OBSERVED, z]
             if observed and in_view & 2:  # a surfel can be in view when its voxel's centre is not
@@ -193,7 +239,6 @@ def carve_blocks(
                 doubted ^= 1 << (index & 63)
                 slot = b.slot_of(blocks, block, index)
                 point = move(view.inverse, sub(b.point_of(blocks, block, index), anchor))
-                normal = rotate(view.inverse, row(blocks.surfels, slot, b.NORMAL))
-                misses = _misses(view, point, normal, blocks.surfels[slot, b.THIN])
+                misses = _misses(view, point, blocks.surfels[slot])
                 if misses:
                     b.weaken(blocks, block, index, misses)

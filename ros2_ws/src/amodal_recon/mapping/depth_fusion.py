@@ -1,6 +1,7 @@
 """Depth images: hits and free space, found at the same time."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import numpy as np
 
@@ -41,22 +42,28 @@ def fuse_depth(
     tiles = np.empty((2, -(-height // TILE), -(-width // TILE)), np.uint16)
     tile_ranges(depth, np.empty((2, tiles.shape[2] * TILE), np.uint16), tiles)
 
-    def sample() -> tuple[Array, Array]:
+    binned: Future[Array] = Future()
+
+    def sample() -> Array:
         points, pixels = np.empty((depth.size, 3), np.float32), np.empty(depth.size, np.int32)
         hits, samples = h.bin_points(points[: sample_pixels(view, tiles, points, pixels)])
+        binned.set_result(hits)
         orient(view, hits, pixels[samples])
-        return hits, paint(hits)
+        return hits
 
-    def carve() -> None:
+    def carve_and_paint() -> Array:
         cells = blocks_in_view(view, tiles[1], anchor)
         blocks, found = volume.edit(len(cells)), np.empty(len(cells), np.int32)
-        count = open_blocks(blocks, cells, found)
 
-        def part(i: int, j: int) -> None:
-            carve_blocks(
-                blocks, anchor, view, depth.ravel(), found[i:j], np.empty((5, 64), np.float32)
-            )
+        def carve(i: int, j: int) -> None:
+            scratch = np.empty((5, 64), np.float32)
+            carve_blocks(blocks, anchor, view, depth.ravel(), found[i:j], scratch)
 
-        spread(part, count, max(threads - 1, 1), 500)
+        spread(carve, open_blocks(blocks, cells, found), max(threads - 1, 1), 500)
+        return paint(binned.result())
 
-    return together([sample, carve], threads)[0]
+    try:
+        hits, colours = together([sample, carve_and_paint], threads)
+    finally:
+        binned.cancel()  # or, after an error, the other thread would wait for ever
+    return hits, colours

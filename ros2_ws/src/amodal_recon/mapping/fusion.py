@@ -15,6 +15,7 @@ from amodal_recon.sensors.frames import DepthFrame, Frame
 from amodal_recon.settings import Settings
 
 MAX_RANGE_VOXELS = 1000
+MAX_SWEEP_M = 30.0
 TRACK_SPACING_M = 0.2
 LEVEL_RAD = math.radians(2)
 INDOOR_VOXEL_M, OUTDOOR_VOXEL_M = 0.05, 0.1
@@ -73,6 +74,8 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
     else:
         limits = near_m / voxel_m, min(far_m, frame.reach_m) / voxel_m
         poses = frame.sweep.poses if frame.sweep else frame.pose[None]
+        if np.ptp(poses[:, :3, 3], axis=0).max() > MAX_SWEEP_M:
+            poses = np.broadcast_to(frame.pose, poses.shape)  # a glitch of the poses, not motion
         poses = from_anchor(_steady(volume, frame.sensor, poses) if frame.planar else poses)
         index = frame.sweep.index if frame.sweep else np.zeros(len(frame.points), np.uint8)
         hits, samples = fuse_scan(volume, frame.points, index, anchor, poses, limits, threads)

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from amodal_recon.geometry.cells import find_or_add, new_table
 from amodal_recon.geometry.vectors import (
     add,
     along,
@@ -40,22 +39,28 @@ NOWHERE = (math.nan, math.nan, math.nan)
 
 @kernel
 def _bin(points: Array, table: Array, hits: Array, samples: Array) -> int:
-    count, hit, last = 0, u64(0), (1 << 40, 0, 0)
+    """A frame spans under 2**13 voxels, so an entry of `table` packs a voxel and its hit."""
+    count, hit, last, mask = 0, u64(0), -1, len(table) - 1
     for i in range(len(points)):
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
         if math.isnan(x):
             continue
         voxel = floor((x, y, z))
-        if (voxel[0] ^ last[0]) | (voxel[1] ^ last[1]) | (voxel[2] ^ last[2]):
-            if 4 * count >= 3 * len(table):
-                return -1
-            last, hit = voxel, u64(find_or_add(table, voxel, count))
-            if i64(hit) == count:
+        key = voxel[0] & 8191 | (voxel[1] & 8191) << 13 | (voxel[2] & 8191) << 26
+        if key != last:
+            last, at = key, i64(u64(key) * u64(0x9E3779B97F4A7C15) >> u64(36)) & mask
+            while table[u64(at)] and table[u64(at)] & (1 << 39) - 1 != key:
+                at = at + 1 & mask
+            if not table[u64(at)]:
+                if 4 * count >= 3 * mask:
+                    return -1
+                hit, table[u64(at)] = u64(count), key | count + 1 << 39
                 put(hits, hit, POINT, (x, y, z))
                 put(hits, hit, NORMAL, (0.0, 0.0, 0.0))  # for now, the others' summed offsets
                 hits[hit, WEIGHT], samples[hit] = 1, i
                 count += 1
                 continue
+            hit = (u64(table[u64(at)]) >> u64(39)) - u64(1)
         hits[hit, NORMAL] += x - hits[hit, POINT]
         hits[hit, NORMAL + 1] += y - hits[hit, POINT + 1]
         hits[hit, NORMAL + 2] += z - hits[hit, POINT + 2]
@@ -69,9 +74,10 @@ def bin_points(points: Array) -> tuple[Array, Array]:
     """Hits with their mean point and, as weight, their count; and one of each hit's points."""
     hits = np.empty((len(points), COLUMNS), np.float32)
     samples = np.empty(len(points), np.int32)
-    count = _bin(points, new_table(len(points) // 3), hits, samples)  # small tables stay in cache
-    if count < 0:
-        count = _bin(points, new_table(len(points)), hits, samples)
+    for slots in (len(points) * 2 // 3, 2 * len(points)):  # a small table stays in cache
+        count = _bin(points, np.zeros(1 << (slots + 8).bit_length(), np.int64), hits, samples)
+        if count >= 0:
+            break
     return hits[:count], samples[:count]
 
 

@@ -5,12 +5,22 @@ import numpy as np
 from amodal_recon.geometry.cells import find_or_add, new_table, number_cells
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.geometry.vectors import add, put, row, scale
-from amodal_recon.jit import Array, Vector, default_threads, inline, kernel, spread
-from amodal_recon.mapping.surface_nets import CHUNK, CHUNK_BLOCKS, Chunk, coordinates, mesh_chunk
+from amodal_recon.jit import Array, default_threads, kernel, spread
+from amodal_recon.mapping.surface_nets import (
+    APRON,
+    CHUNK,
+    CHUNK_BLOCKS,
+    SPAN,
+    Chunk,
+    coordinates,
+    mesh_chunk,
+)
 from amodal_recon.mapping.volume import Volume
 
 MESHED_PROBABILITY = 0.35  # less likely guesses only raise `risk`
 Cell = tuple[int, int, int]
+# By place: a chunk's last voxels hold vertices of the next chunk's quads too.
+_SHARED = ((np.indices((SPAN,) * 3) - APRON) % CHUNK == CHUNK - 1).any(axis=0).ravel()
 
 
 class Mesher:
@@ -30,7 +40,9 @@ class Mesher:
         # A block at a chunk's side reaches into the next chunk.
         corners = np.array(list(np.ndindex(2, 2, 2)), np.int32) * 2 - 1
         reached = ((changed[:, None] + corners) // CHUNK_BLOCKS).reshape(-1, 3)
-        cells = [(x, y, z) for x, y, z in reached[number_cells(reached)[2]].tolist()]
+        _, numbers, firsts = number_cells(reached)
+        largest_first = firsts[np.argsort(-np.bincount(numbers), kind="stable")]
+        cells = [(x, y, z) for x, y, z in reached[largest_first].tolist()]
         waiting = iter(cells)
 
         def work(_start: int, _stop: int) -> None:
@@ -44,55 +56,53 @@ class Mesher:
         """The whole mesh, up to date, with the chunks welded together."""
         self.update(volume)
         chunks = [chunk for _, chunk in sorted(self._chunks.items()) if chunk]
-        most = sum(len(chunk.points) for chunk in chunks)
-        vertices_m, looks = np.empty((most, 3)), np.empty(most, np.int32)
-        faces = np.empty((sum(2 * len(chunk.quads) for chunk in chunks), 3), np.int32)
-        table = new_table(sum(_count_shared(chunk) for chunk in chunks))
-        numbers, count, start = np.empty((CHUNK + 1) ** 3, np.int32), 0, 0
-        for chunk in chunks:
-            part, start = faces[start:], start + 2 * len(chunk.quads)
-            count = _weld(chunk, volume.voxel_m, table, numbers, count, vertices_m, looks, part)
-        channels = looks[:count].view(np.uint8).reshape(-1, 4)
-        return Mesh(vertices_m[:count], faces, channels[:, :3], channels[:, 3])
+        starts = np.cumsum([0, *(len(chunk.places) for chunk in chunks)])
+        first_faces = np.cumsum([0, *(2 * len(chunk.quads) for chunk in chunks)])
+        table = new_table(sum(int(np.count_nonzero(_SHARED.take(c.places))) for c in chunks))
+        numbers, counts = np.empty(starts[-1], np.int32), [0]
+        for chunk, start in zip(chunks, starts, strict=False):
+            counts.append(_number(chunk, table, counts[-1], numbers[start:]))
+        vertices_m, looks = np.empty((counts[-1], 3)), np.empty(counts[-1], np.int32)
+        faces = np.empty((first_faces[-1], 3), np.int32)
 
+        def write(first: int, stop: int) -> None:
+            for i in range(first, stop):
+                out = vertices_m, looks, faces[first_faces[i] :]
+                _write(chunks[i], volume.voxel_m, numbers[starts[i] :], counts[i], *out)
 
-@inline
-def _is_shared(voxel: Vector) -> bool:
-    """A chunk's last voxels hold vertices of the next chunk's quads too."""
-    last = CHUNK - 1
-    return (voxel[0] & last == last) | (voxel[1] & last == last) | (voxel[2] & last == last)
+        spread(write, len(chunks), self._threads, 16)
+        channels = looks.view(np.uint8).reshape(-1, 4)
+        return Mesh(vertices_m, faces, channels[:, :3], channels[:, 3])
 
 
 @kernel
-def _count_shared(chunk: Chunk) -> int:
-    count = 0
-    for place in chunk.places:
-        count += _is_shared(add(chunk.corner, coordinates(place)))
+def _number(chunk: Chunk, table: Array, count: int, numbers: Array) -> int:
+    """Number a chunk's vertices in a mesh that has `count`, and return the new count."""
+    for i in range(len(chunk.places)):
+        numbers[i] = count
+        if _SHARED[chunk.places[i]]:
+            numbers[i] = find_or_add(table, add(chunk.corner, coordinates(chunk.places[i])), count)
+        count += numbers[i] == count
     return count
 
 
 @kernel
-def _weld(
+def _write(
     chunk: Chunk,
     voxel_m: float,
-    table: Array,
     numbers: Array,
-    count: int,
+    first: int,
     vertices_m: Array,
     looks: Array,
     faces: Array,
-) -> int:
-    """Append a chunk to a mesh of `count` vertices, and return the new count."""
+) -> None:
     for i in range(len(chunk.places)):
-        voxel = add(chunk.corner, coordinates(chunk.places[i]))
-        numbers[i] = find_or_add(table, voxel, count) if _is_shared(voxel) else count
-        if numbers[i] == count:
-            put(vertices_m, count, 0, scale(add(chunk.corner, row(chunk.points, i, 0)), voxel_m))
-            looks[count] = chunk.looks[i]
-            count += 1
+        if numbers[i] >= first:  # the others are an earlier chunk's
+            point = add(chunk.corner, row(chunk.points, i, 0))
+            put(vertices_m, numbers[i], 0, scale(point, voxel_m))
+            looks[numbers[i]] = chunk.looks[i]
     quads = chunk.quads
     for i in range(len(quads)):
-        first, third = numbers[quads[i, 0]], numbers[quads[i, 2]]
-        put(faces, 2 * i, 0, (first, numbers[quads[i, 1]], third))
-        put(faces, 2 * i + 1, 0, (first, third, numbers[quads[i, 3]]))
-    return count
+        a, c = numbers[quads[i, 0]], numbers[quads[i, 2]]
+        put(faces, 2 * i, 0, (a, numbers[quads[i, 1]], c))
+        put(faces, 2 * i + 1, 0, (a, c, numbers[quads[i, 3]]))

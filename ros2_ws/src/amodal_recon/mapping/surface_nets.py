@@ -17,6 +17,7 @@ from amodal_recon.mapping import blocks as b
 CHUNK_BLOCKS = 4
 CHUNK = 8 * CHUNK_BLOCKS  # voxels
 APRON = 4
+OUTER = 0.3  # a surfel this near a face of its voxel also reaches the nodes beyond
 SPAN = CHUNK + 2 * APRON
 STRIDES = (1, SPAN, SPAN * SPAN)
 _AXES = np.array([0, 1, 2, 0, 1])  # kernels index an array without a branch, but not a tuple
@@ -108,8 +109,11 @@ def _row_at(index: Array, places: Array, count: int, place: int) -> tuple[int, i
 
 @inline
 def _gather(blocks: b.Blocks, corner: Vector, least_probability: float, s: Scratch) -> int:
-    """List the surfels that reach the chunk, in an order that its neighbours share."""
-    out, slots, count, side = s.surfels, s.node_places, 0, CHUNK_BLOCKS + 2
+    """List the surfels that reach the chunk, in an order that its neighbours share.
+
+    `edges` is not in use yet, and is left holding their rows.
+    """
+    out, slots, count, side = s.surfels, s.edges, 0, CHUNK_BLOCKS + 2
     for n in range(side**3):
         cell = add(b.block_cell(corner), (n % side, n // side % side, n // side**2))
         block = find(blocks.table, cell)
@@ -131,29 +135,35 @@ def _gather(blocks: b.Blocks, corner: Vector, least_probability: float, s: Scrat
                     if blocks.surfels[slots[count], b.STRENGTH] < least_probability:
                         continue
                 count += 1
+    kept = 0
     for i in range(count):  # apart, so that the cache misses overlap
         slot, source = u64(slots[i]), out[i, SOURCE]
         put(out, i, POINT, add(row(out, i, POINT), row(blocks.surfels, slot, b.OFFSET)))
+        point = row(out, i, POINT)
+        # Further out, a surfel shapes only vertices that the chunk beside this one provides.
+        near = (min(point) >= APRON - 1.01 - OUTER) & (max(point) < APRON + CHUNK + 1.01 + OUTER)
+        slots[kept] = i
+        kept += near
         put(out, i, NORMAL, unit(row(blocks.surfels, slot, b.NORMAL)))
         red, green, blue = cell_at(blocks.colours, slot)
         out[i, COLOUR] = red | green << 8 | blue << 16 if blocks.colours[slot, 3] else NO_COLOUR
         out[i, WEIGHT] = blocks.surfels[slot, b.WEIGHT]
         if source:
             out[i, WEIGHT] = blocks.surfels[slot, b.STRENGTH] * GUESS_WEIGHT ** int(source)
-    return count
+    return kept
 
 
 @inline
 def _splat(s: Scratch, count: int) -> None:
     """Blend each surfel's plane into its voxel's corners, and the next four if it is near them."""
     surfels, nodes, made, f = s.surfels, s.nodes, 0, np.float32
-    for i in range(count):
+    for i in s.edges[:count]:
         nx, ny, nz = surfels[i, NORMAL], surfels[i, NORMAL + 1], surfels[i, NORMAL + 2]
         main = 2 if abs(nz) >= max(abs(nx), abs(ny)) else i64(abs(ny) >= abs(nx))
         u, v = _AXES[main + 1], _AXES[main + 2]
         pm, pu, pv = surfels[i, POINT + main], surfels[i, POINT + u], surfels[i, POINT + v]
         nm, nu, nv = surfels[i, NORMAL + main], surfels[i, NORMAL + u], surfels[i, NORMAL + v]
-        m0, m1, u0, v0 = int(pm - f(0.3)), int(pm + f(0.3)) + 2, int(pu), int(pv)
+        m0, m1, u0, v0 = int(pm - f(OUTER)), int(pm + f(OUTER)) + 2, int(pu), int(pv)
         sm, su, sv = _STRIDES[main], _STRIDES[u], _STRIDES[v]
         for k in range(4):
             j, n = u0 + (k & 1), v0 + (k >> 1)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from amodal_recon.errors import InputError
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 
@@ -25,12 +28,21 @@ class _Posed:
     base: Array | None = None  # world from the robot's base, where known
     base_on_ground: bool = False  # true of base_footprint, but base_link may be anywhere
 
+    def __post_init__(self) -> None:
+        if np.shape(self.pose) != (4, 4) or not abs(np.linalg.det(self.pose) - 1) < 0.05:
+            raise InputError("A pose must be a finite, rigid 4 x 4 matrix.")
+
 
 @dataclass(kw_only=True)
 class DepthFrame(_Posed):
     depth: Array  # (height, width) uint16 along the optical axis; 0 and 65535 hold no evidence
     metres_per_unit: float
     camera: Camera
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.depth.dtype != np.uint16 or self.depth.shape != self.camera.shape:
+            raise InputError("Depth must be uint16, of the camera's height and width.")
 
 
 @dataclass
@@ -49,6 +61,11 @@ class ScanFrame(_Posed):
     planar: bool = False  # a 2D laser
     from_camera: bool = False  # the cloud of a depth camera, which has its short range
     reach_m: float = float("inf")  # points further away only clear space, up to here
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.points.ndim != 2 or self.points.shape[1] != 3:
+            raise InputError(f"Points must have the shape (N, 3), not {self.points.shape}.")
 
 
 @dataclass

@@ -42,7 +42,7 @@ class DepthCamera:
         return self.camera.rays().reshape(-1, 3)
 
     def look(self, scene: Scene, body: Array, rng: Generator, stamp_s: float = 0) -> DepthFrame:
-        pose, shape = body @ poses.BODY_FROM_OPTICAL, (self.camera.height, self.camera.width)
+        pose, shape = body @ poses.BODY_FROM_OPTICAL, self.camera.shape
         rays = self._rays @ pose[:3, :3].T
         lengths, faces = scene.cast(pose[:3, 3], rays)
         normals, depth = scene.normals[faces], np.minimum(lengths, 60).reshape(shape)
