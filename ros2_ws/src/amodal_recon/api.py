@@ -51,7 +51,7 @@ def replay(
 def demo(
     output: str | Path,
     settings: Settings | None = None,
-    seed: int = 0,
+    seed: int = 4,
     progress: Progress = no_progress,
 ) -> Report:
     """Map a simulated drive through a furnished flat."""

@@ -59,7 +59,7 @@ def inspect(settings: Settings, recording: Source) -> None:
 
 @app.command()
 @with_settings
-def demo(settings: Settings, output: Output = Path("out/demo"), seed: Seed = 0) -> None:
+def demo(settings: Settings, output: Output = Path("out/demo"), seed: Seed = 4) -> None:
     """Map a simulated drive through a furnished flat."""
     from amodal_recon import api
     from amodal_recon.cli.display import progress_bars, show_report

@@ -29,8 +29,8 @@ def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
     nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2])[1]
     low = mesh.vertices_m[:, 2] < track_m[nearest, 2] + CUT_ABOVE_SENSOR_M
     faces = mesh.faces[low[mesh.faces].all(axis=1)]
-    observed = faces[(mesh.sources[faces] == State.OBSERVED).all(axis=1)]
-    meshes = render(mesh, colours, [observed, faces], PANEL, _yaw(mesh, track_m))
+    observed = faces[(mesh.sources[faces] == State.OBSERVED).any(axis=1)]
+    meshes = render(mesh, [(observed, mesh.colours), (faces, colours)], PANEL, _yaw(mesh, track_m))
 
     picture = np.full((PANEL + 2 * BAR, 3 * PANEL, 3), 255, np.uint8)
     picture[BAR:-BAR] = np.hstack([*meshes, _grid_panel(grids, track_m)])

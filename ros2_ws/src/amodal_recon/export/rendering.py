@@ -14,17 +14,17 @@ PITCH_RAD = 0.9
 OVERSAMPLING = 2
 
 
-def render(mesh: Mesh, colours: Array, layers: list[Array], size: int, yaw: float) -> list[Array]:
-    """RGB pictures from one viewpoint, one for each array of faces in `layers`."""
+def render(mesh: Mesh, layers: list[tuple[Array, Array]], size: int, yaw: float) -> list[Array]:
+    """RGB pictures from one viewpoint, one for each layer of faces and vertex colours."""
     view = (poses.from_angles((0, 0, 0), yaw, PITCH_RAD) @ poses.BODY_FROM_OPTICAL)[:3, :3]
     points, pixels = mesh.vertices_m @ view, OVERSAMPLING * size
-    shown = points[np.concatenate(layers)[:, 0]]
+    shown = points[np.concatenate([faces[:, 0] for faces, _ in layers])]
     if len(shown):
         low, high = np.quantile(shown[:: len(shown) // 50_000 + 1], [0.001, 0.999], axis=0)
         points = (points - (low + high) / 2) * (0.94 * pixels / max(*(high - low)[:2], 0.1))
     points += pixels / 2
     pictures = []
-    for faces in layers:
+    for faces, colours in layers:
         normals = np.zeros_like(points)
         _shade(points, faces, normals)
         light = 0.5 + 0.55 * np.abs(normals @ [-0.45, -0.6, -0.66])

@@ -14,12 +14,12 @@ from amodal_recon.jit import Array, inline, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import columns as c
 from amodal_recon.mapping.columns import Columns
+from amodal_recon.mapping.ground_planes import carry_on
 from amodal_recon.mapping.volume import Volume
 from amodal_recon.settings import Settings
 
 FAR = 255  # gaps, in cells, are not told apart beyond this
 UNREACHED = FAR + 1
-SLOPE_NOISE = 0.025
 GLIMPSE_ERROR_M = 0.06
 # Columns of an anchor: the nearest ground. X and Y are in cells from the column itself.
 X, Y, Z, SLOPE_X, SLOPE_Y = range(5)
@@ -53,6 +53,9 @@ def find_ground(volume: Volume, columns: Columns, settings: Settings) -> Ground:
     if count and volume.track:
         queue = np.full(count + 2 * UNREACHED, -2, np.int32)
         _grow(columns, ground, _seeds(volume, columns, ground.limits), queue)
+        carry_on(
+            columns, ground.gap == 0, ground.anchors, ground.limits.slope, metre, ground.height
+        )
     return ground
 
 
@@ -131,23 +134,13 @@ def _mean_height(columns: Columns, column: int, z: float, limits: Limits) -> flo
     return total / weight
 
 
-@inline
-def _rise(slope_x: float, slope_y: float, dx: float, dy: float, limits: Limits) -> float:
-    """Over a stretch, with the slope's noise taken off and its limit kept."""
-    slope = math.sqrt(slope_x * slope_x + slope_y * slope_y) + 1e-9
-    return (slope_x * dx + slope_y * dy) * min(max(slope - SLOPE_NOISE, 0.0), limits.slope) / slope
-
-
 @kernel
 def _settle(columns: Columns, ground: Ground, column: int) -> None:
     """Given a column's anchor, look for ground in it, which becomes its own anchor."""
     anchor, limits = ground.anchors[column], ground.limits
     dx, dy, z = -anchor[X] + 0.0, -anchor[Y] + 0.0, anchor[Z] + 0.0
     gap = math.sqrt(dx * dx + dy * dy) + 1e-6
-    rise = _rise(anchor[SLOPE_X], anchor[SLOPE_Y], dx, dy, limits)
-    # A gentle slope may be noise, so it is carried on less far.
-    reach = (10 if abs(rise) > 0.04 * gap else 3) * limits.metre
-    ground.height[column] = z + rise * min(reach / gap, 1.0)
+    ground.height[column], rise = z, anchor[SLOPE_X] * dx + anchor[SLOPE_Y] * dy
     best, least = -1, limits.step + 0.02 * min(gap, 12 * limits.metre)
     slope_x, slope_y = 0.0, 0.0
     for i in range(columns.starts[column], columns.starts[column + 1]):
@@ -163,10 +156,10 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
             if 2 * flat < count or (flat >= 5 and math.hypot(own_x, own_y) > limits.slope + 0.08):
                 continue
             if gap > 3:  # across a gap, both sides must slope towards each other
-                own, theirs = own_x * dx + own_y * dy, anchor[SLOPE_X] * dx + anchor[SLOPE_Y] * dy
-                expected = (own if abs(own) < abs(theirs) else theirs) if own * theirs > 0 else 0.0
+                own = own_x * dx + own_y * dy
+                expected = (own if abs(own) < abs(rise) else rise) if own * rise > 0 else 0.0
                 if flat >= 3:
-                    expected += ((own + theirs) / 2 - expected) * min(2 * limits.metre / gap, 1.0)
+                    expected += ((own + rise) / 2 - expected) * min(2 * limits.metre / gap, 1.0)
         if abs(climb - expected) < least:
             best, least, slope_x, slope_y = i, abs(climb - expected), own_x, own_y
     if best >= 0:
