@@ -141,7 +141,8 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
     dx, dy, z = -anchor[X] + 0.0, -anchor[Y] + 0.0, anchor[Z] + 0.0
     gap = math.sqrt(dx * dx + dy * dy) + 1e-6
     ground.height[column], rise = z, anchor[SLOPE_X] * dx + anchor[SLOPE_Y] * dy
-    best, least = -1, limits.step + 0.02 * min(gap, 12 * limits.metre)
+    # A whole step only right beside the anchor, which may itself be the foot of an obstacle.
+    best, least = -1, limits.step * (1 if gap < 1.5 else 0.5) + 0.02 * min(gap, 12 * limits.metre)
     slope_x, slope_y = 0.0, 0.0
     for i in range(columns.starts[column], columns.starts[column + 1]):
         surfel = columns.surfels[i]
@@ -150,16 +151,15 @@ def _settle(columns: Columns, ground: Ground, column: int) -> None:
             continue
         if not lies_flat(surfel, limits):
             continue
-        own_x, own_y, expected = surfel[c.SLOPE_X] + 0.0, surfel[c.SLOPE_Y] + 0.0, rise
+        own_x, own_y, flat = surfel[c.SLOPE_X] + 0.0, surfel[c.SLOPE_Y] + 0.0, 1
         if gap > 3 or math.hypot(own_x, own_y) > limits.slope:
             count, flat, own_x, own_y = patch_around(columns, column, z + climb, limits)
             if 2 * flat < count or (flat >= 5 and math.hypot(own_x, own_y) > limits.slope + 0.08):
                 continue
-            if gap > 3:  # across a gap, both sides must slope towards each other
-                own = own_x * dx + own_y * dy
-                expected = (own if abs(own) < abs(rise) else rise) if own * rise > 0 else 0.0
-                if flat >= 3:
-                    expected += ((own + rise) / 2 - expected) * min(2 * limits.metre / gap, 1.0)
+        own = own_x * dx + own_y * dy  # both sides must slope towards each other
+        expected = (own if abs(own) < abs(rise) else rise) if own * rise > 0 else 0.0
+        if gap > 3 and flat >= 12:  # a lone ring's slope is only that of the line to the last ring
+            expected += ((own + rise) / 2 - expected) * min(2 * limits.metre / gap, 1.0)
         if abs(climb - expected) < least:
             best, least, slope_x, slope_y = i, abs(climb - expected), own_x, own_y
     if best >= 0:
