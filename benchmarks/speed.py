@@ -12,7 +12,7 @@ from amodal_recon.geometry import poses
 from amodal_recon.mapping.guesses import write_guess
 from amodal_recon.mapping.meshing import Mesher
 
-ROUNDS = 5
+ROUNDS = 9
 
 
 def race(*entrants: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
