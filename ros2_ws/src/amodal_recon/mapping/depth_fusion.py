@@ -20,6 +20,7 @@ from amodal_recon.mapping.depth_view import TILE, View, tile_ranges
 from amodal_recon.mapping.volume import Volume
 from amodal_recon.sensors.frames import DepthFrame
 
+RIM_M = 0.02
 NOISE_PER_M = 0.004  # times depth squared: about 2.5 sigma of a structured-light or stereo camera
 
 
@@ -35,9 +36,8 @@ def fuse_depth(
     """Clear the space that the image saw through. Returns its hits, and their colours."""
     depth = plain(frame.depth, np.uint16)
     unit_voxels, noise = frame.metres_per_unit / volume.voxel_m, NOISE_PER_M * volume.voxel_m
-    view = View(
-        depth, unit_voxels, *frame.camera.intrinsics, pose, invert(pose), *range_voxels, noise
-    )
+    lengths = *range_voxels, noise, RIM_M / volume.voxel_m
+    view = View(depth, unit_voxels, *frame.camera.intrinsics, pose, invert(pose), *lengths)
     height, width = depth.shape
     tiles = np.empty((2, -(-height // TILE), -(-width // TILE)), np.uint16)
     tile_ranges(depth, np.empty((2, tiles.shape[2] * TILE), np.uint16), tiles)

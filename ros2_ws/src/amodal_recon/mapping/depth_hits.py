@@ -58,6 +58,9 @@ def sample_pixels(view: View, tiles: Array, points: Array, pixels: Array) -> int
             relief = max(high - low - 0.7 * view.noise * low * low, 0.0)
             spacing2 = pixel * pixel + (relief / (TILE - 1)) ** 2  # along the surface
             finest = 2 if pixel < 0.4 else 1
+            # At a leap in depth, the few pixels of a rim are all that there is of it.
+            apart = 0.4 + view.noise * low * low
+            apart = apart if high < 1.25 * low else min(apart, max(view.rim, 0.4))
             step = TILE
             while step > finest and step * step * spacing2 > 1:
                 step >>= 1
@@ -72,7 +75,7 @@ def sample_pixels(view: View, tiles: Array, points: Array, pixels: Array) -> int
                     for k in range(4 if step == 2 and relief > 1.5 else 0):
                         u, v = left + (k & 1), top + (k >> 1)
                         behind = depth_at(view, u, v)
-                        if behind > z + 0.3 + view.noise * z * z:  # a sliver, edge-on
+                        if behind > z + apart:  # a sliver, edge-on
                             count = _keep(view, u, v, behind, points, pixels, count)
     return count
 

@@ -28,6 +28,7 @@ class View(NamedTuple):
     near: float
     far: float
     noise: float  # times depth squared
+    rim: float  # at an edge, neighbouring pixels this far apart in depth are both kept
 
 
 @kernel

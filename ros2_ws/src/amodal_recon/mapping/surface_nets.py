@@ -165,13 +165,14 @@ def _splat(s: Scratch, count: int) -> None:
         nm, nu, nv = surfels[i, NORMAL + main], surfels[i, NORMAL + u], surfels[i, NORMAL + v]
         m0, m1, u0, v0 = int(pm - f(OUTER)), int(pm + f(OUTER)) + 2, int(pu), int(pv)
         sm, su, sv = _STRIDES[main], _STRIDES[u], _STRIDES[v]
+        own, number = surfels[i, WEIGHT], f(i)
         for k in range(4):
             j, n = u0 + (k & 1), v0 + (k >> 1)
             du, dv = f(j) - pu, f(n) - pv
             aside, lateral = f(0.6) + du * du + dv * dv, du * nu + dv * nv
             for m in range(m0, m1):
                 dm = f(m) - pm
-                weight = signed = surfels[i, WEIGHT] / ((aside + dm * dm) * (aside + dm * dm))
+                weight = signed = own / ((aside + dm * dm) * (aside + dm * dm))
                 node, made = _row_at(s.node_at, s.node_places, made, m * sm + j * su + n * sv)
                 ax, ay, az = nodes[node, NORMAL], nodes[node, NORMAL + 1], nodes[node, NORMAL + 2]
                 agreement = nx * ax + ny * ay + nz * az
@@ -187,7 +188,7 @@ def _splat(s: Scratch, count: int) -> None:
                 nodes[node, WEIGHT] += weight
                 nodes[node, DISTANCE] += signed * (dm * nm + lateral)
                 most, leader = nodes[node, LEADER_WEIGHT], nodes[node, LEADER]
-                nodes[node, LEADER] = leader + f(weight > most) * (f(i) - leader)
+                nodes[node, LEADER] = number if weight > most else leader
                 nodes[node, LEADER_WEIGHT] = max(most, weight)
     s.counts[0] = made
 
