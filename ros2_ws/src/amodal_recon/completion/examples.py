@@ -85,7 +85,7 @@ def _camera_run(flat: Flat, rng: Generator, count: int) -> list[Frame]:
         liking = np.exp(-gaps / 1.2) * np.where(inward.min(axis=1) > 1, 2.5, 1)
         liking *= np.prod(boxes[:, 1] - boxes[:, 0] + 0.1, axis=1) ** 0.6
         low, high = boxes[rng.choice(len(boxes), p=liking / liking.sum())]
-        dx, dy, dz = rng.uniform([*low, 0, 0, 0.3 * (high[2] - low[2])], high) - spot
+        dx, dy, dz = rng.uniform(low + (high - low) * (0, 0, 0.3), high) - spot
         yaw = np.arctan2(dy, dx) + rng.normal(0, 0.15)
         pitch = pitch if on_robot else np.clip(np.arctan2(-dz, np.hypot(dx, dy)), -0.2, 0.9)
     if rng.random() < 0.15:  # looking down, so that the air above the far floor stays unseen
