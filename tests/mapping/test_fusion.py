@@ -129,6 +129,14 @@ def test_the_robot_does_not_map_itself():
         assert min(np.sum(np.hypot(*points[:, :2].T) < 1), 1) == count
 
 
+def test_a_cloud_keeps_its_own_colours():
+    frame = look(LASER, room(), (0, 0, 0.3))
+    frame.rgb = np.full((len(frame.points), 3), (200, 100, 50), np.uint8)
+    assert np.unique(mapped([frame]).volume.surfels().colours, axis=0).tolist() == [
+        [200, 100, 50, 1]
+    ]
+
+
 def test_malformed_frames_are_refused():
     frame = look(CAMERA, room(), (0, 0, 1))
     for wrong in (

@@ -24,7 +24,7 @@ def window_centres(volume: Volume, settings: Settings) -> Array:
     if not len(seen):
         return np.empty((0, 3))
     ground = find_ground(volume, columns, settings)
-    tiles = np.unique((np.searchsorted(columns.starts, seen, "right") - 1) >> 6)
+    tiles = np.unique(c.tiles_of(columns, seen))
     places_m = (8.0 * columns.tiles[tiles, :2] + 4) * volume.voxel_m
     heights_m = np.median(ground.height.reshape(-1, 64)[tiles], axis=1) * volume.voxel_m
     core_m, low, high = CORE * CELL_M, places_m.min(axis=0), places_m.max(axis=0)

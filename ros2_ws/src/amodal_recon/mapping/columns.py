@@ -33,6 +33,11 @@ def columns_of(volume: Volume) -> Columns:
     return Columns(table, cells[firsts], tile_of_block, starts, surfels)
 
 
+def tiles_of(columns: Columns, surfels: Array) -> Array:
+    """The tile of each of these rows of `columns.surfels`."""
+    return (np.searchsorted(columns.starts, surfels, "right") - 1) >> 6
+
+
 @inline
 def place_of(columns: Columns, column: int) -> tuple[int, int]:
     tile = column >> 6

@@ -79,9 +79,11 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
         poses = from_anchor(_steady(volume, frame.sensor, poses) if frame.planar else poses)
         index = frame.sweep.index if frame.sweep else np.zeros(len(frame.points), np.uint8)
         hits, samples = fuse_scan(volume, frame.points, index, anchor, poses, limits, threads)
-        colours = paint(hits)
-        if frame.rgb is not None:
-            colours[:, :3], colours[:, 3] = frame.rgb[samples], 1
+        if frame.rgb is None:
+            colours = paint(hits)
+        else:
+            colours = np.ones((len(hits), 4), np.uint8)
+            colours[:, :3] = frame.rgb[samples]
     if frame.base is not None:
         in_base_m = transform(invert(from_anchor(frame.base)), hits[:, :3]) * voxel_m
         hits[_on_robot(in_base_m, settings), h.WEIGHT] = 0

@@ -77,7 +77,7 @@ def _starting_level(volume: Volume, columns: Columns, expected: float, limits: L
     level = np.hypot(surfels[:, c.SLOPE_X], surfels[:, c.SLOPE_Y]) < limits.slope + 0.1
     level &= surfels[:, c.SOURCE] == b.OBSERVED
     found = np.flatnonzero(level & (surfels[:, c.HEIGHT] < start.sensor_z * limits.metre))
-    tiles = columns.tiles[(np.searchsorted(columns.starts, found, "right") - 1) >> 6, :2]
+    tiles = columns.tiles[c.tiles_of(columns, found), :2]
     away = np.hypot(*(8.0 * tiles + 4 - np.array(start[:2]) * limits.metre).T)
     nearest = np.argsort(away, kind="stable")[: max(round(8 * limits.metre**2), 200)]
     heights = np.sort(surfels[found[nearest], c.HEIGHT])

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
-from amodal_recon.sensors.frames import DepthFrame, Frame
+from amodal_recon.sensors.frames import NO_RETURN, DepthFrame, Frame
 from amodal_recon.sensors.tally import Tally
 
 SAMPLES, TRIALS = 2500, 1500
@@ -15,7 +15,7 @@ FLATNESS_M = 0.04
 
 def _points_m(frame: Frame) -> Array:
     if isinstance(frame, DepthFrame):
-        depth = np.where(frame.depth < 65534, frame.depth * frame.metres_per_unit, 0)[::3, ::3]
+        depth = np.where(frame.depth < NO_RETURN, frame.depth * frame.metres_per_unit, 0)[::3, ::3]
         points = (frame.camera.rays()[::3, ::3] * depth[..., None]).reshape(-1, 3)
     else:
         points = frame.points
