@@ -2,12 +2,12 @@ PYTHON ?= python3
 SHARED ?= ../shared
 BIN := .venv/bin
 
-.PHONY: demo test lint bench train
+.PHONY: demo test lint ros bench train
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
-test: lint
+test: lint ros
 	$(BIN)/pytest
 
 lint: .venv/installed-test
@@ -16,7 +16,16 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench
+# Where there are no wheels or no compiler this fails, and the tests of the nodes skip.
+ros: .venv/installed-test
+	-@$(MAKE) --no-print-directory .venv/installed-ros
+
+.venv/installed-ros: tests/ros/requirements.txt tests/ros/CMakeLists.txt .venv/installed-test
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement $<
+	$(BIN)/python tests/ros/generate.py
+	touch $@
+
+bench: .venv/installed-bench ros
 	$(BIN)/python benchmarks/run.py $(SHARED) $(ONLY)
 
 train: .venv/installed

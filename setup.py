@@ -18,7 +18,10 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
-        (f"share/{NAME}/models", sorted(map(str, Path("models").glob("*.*")))),
+        *(
+            (f"share/{NAME}/{folder}", sorted(map(str, Path(folder).glob("*.*"))))
+            for folder in ("models", "launch", "config", "config/presets")
+        ),
     ],
     install_requires=[
         "kiss-icp>=1.2.3",
@@ -52,5 +55,13 @@ setup(
         ],
         "bench": ["octomap-python", "open3d", "trimesh"],
     },
-    entry_points={"console_scripts": ["amodal-recon = amodal_recon.cli.main:main"]},
+    entry_points={
+        "console_scripts": [
+            "amodal-recon = amodal_recon.cli.main:main",
+            *(
+                f"{node} = amodal_recon.nodes.main:{node}"
+                for node in ("mapper", "completer", "simulated_robot")
+            ),
+        ]
+    },
 )

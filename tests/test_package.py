@@ -11,7 +11,6 @@ import pytest
 
 import messages
 import robots
-from amodal_recon.cli.options import describe
 from amodal_recon.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -55,7 +54,7 @@ def test_the_settings_page_is_current():
     """After a change, `UPDATE_DOCS=1 pytest -k settings_page` rewrites the table."""
     page = ROOT / "docs/settings.md"
     head = page.read_text().partition("| Setting |")[0]
-    rows = "".join(f"| `{name}` | {describe(name)} |\n" for name in Settings.model_fields)
+    rows = "".join(f"| `{name}` | {Settings.describe(name)} |\n" for name in Settings.model_fields)
     current = f"{head}| Setting | Meaning |\n|---|---|\n{rows}"
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(current)

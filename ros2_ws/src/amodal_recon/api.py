@@ -16,7 +16,7 @@ from amodal_recon.export.report import Report, count_cells, surface_m2
 from amodal_recon.files import staged
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.mapping.distance import distances
-from amodal_recon.mapping.fusion import range_m
+from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.storage import FILE_NAME, load_volume, save_volume
 from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.pipeline import Mapper, Progress, load_completer, no_progress
@@ -105,10 +105,9 @@ def _fuse(
             if hits:
                 fused[frame.sensor] += 1
             else:
-                near_m, far_m = range_m(frame, mapper.volume.voxel_m, mapper.settings)
-                advice = "--depth-scale and " if isinstance(frame, DepthFrame) else ""
-                reason = f"no return from {near_m:g} to {far_m:g} m: check {advice}--max-range."
-                tally.skip(frame.sensor, InputError(reason))
+                tally.skip(
+                    frame.sensor, nothing_in_range(frame, mapper.volume.voxel_m, mapper.settings)
+                )
             progress("Fusing", fused.total() + sum(tally.skipped.values()), recording.survey.frames)
             if fused.total() >= enough:
                 break

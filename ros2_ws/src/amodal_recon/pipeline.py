@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from amodal_recon.completion.tiling import predict, window_centres
-from amodal_recon.completion.window import Completer
+from amodal_recon.completion.window import Completer, read_window
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.meshes import Mesh
@@ -38,8 +38,10 @@ def load_completer(settings: Settings) -> Completer | None:
 class Mapper:
     """Builds a map from frames, or goes on with a given one."""
 
-    def __init__(self, settings: Settings | None = None, volume: Volume | None = None) -> None:
-        self.settings = settings or Settings()
+    def __init__(
+        self, settings: Settings | None = None, volume: Volume | None = None, log_poses: bool = True
+    ) -> None:
+        self.settings, self._log_poses = settings or Settings(), log_poses
         self._volume, self._mesher = volume, Mesher(self.settings.threads)
         self._trajectory = array("d")  # stamp, odometer and the pose's 16 numbers
         self._main_sensor: str | None = None
@@ -67,7 +69,7 @@ class Mapper:
         if self._volume is None:
             self._volume = Volume(self.settings.voxel_size or suitable_voxel_m(frame))
         hits = fuse(self._volume, frame, self.settings)
-        if self._main_sensor in (None, frame.sensor):
+        if self._log_poses and self._main_sensor in (None, frame.sensor):
             self._main_sensor, odometer_m = frame.sensor, self._volume.blocks.odometer[0]
             self._trajectory.extend([frame.stamp_s, odometer_m, *frame.pose.flat])
         return hits
@@ -86,7 +88,7 @@ class Mapper:
         forget_guesses(self.volume, State.PREDICTED)
         centres_m = window_centres(self.volume, self.settings)
         for done, centre_m in enumerate(centres_m, 1):
-            write_guess(self.volume, predict(self.volume, centre_m, completer))
+            write_guess(self.volume, predict(read_window(self.volume, *centre_m), completer))
             progress("Completing", done, len(centres_m))
 
     def mesh(self) -> Mesh:

@@ -10,10 +10,34 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from amodal_recon.errors import InputError
 
 
-class Settings(BaseModel):
-    """Lengths are in metres. A setting left at None is chosen to suit the recording."""
+class Checked(BaseModel):
+    """Raises InputError for a wrong name or value."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(self._explain(error.errors()[0])) from None
+
+    @classmethod
+    def _explain(cls, error: Any) -> str:
+        name = str(error["loc"][0])
+        if error["type"] != "extra_forbidden":
+            return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}."
+        (nearest,) = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0)
+        return f"There is no setting {name!r}; did you mean {nearest!r}?"
+
+    @classmethod
+    def describe(cls, name: str) -> str:
+        field = cls.model_fields[name]
+        unset = field.default is None or field.default is False or field.default == ()
+        return f"{field.description}{'' if unset else f' Default: {field.default}.'}"
+
+
+class Settings(Checked):
+    """Lengths are in metres. A setting left at None is chosen to suit the recording."""
 
     # The map
     voxel_size: float | None = Field(
@@ -121,7 +145,6 @@ class Settings(BaseModel):
     duration: float | None = Field(None, gt=0, description="Seconds to map. Default: all.")
 
     def __init__(self, **values: Any) -> None:
-        """Raises InputError for a wrong name or value."""
         for name in ("topics", "footprint"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].translate(str.maketrans("[],", "   ")).split()
@@ -134,10 +157,7 @@ class Settings(BaseModel):
         for name in ("world_frame", "base_frame", "sensor_frame"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].lstrip("/")
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            raise InputError(_explain(error.errors()[0])) from None
+        super().__init__(**values)
         if len(self.footprint) % 2 or len(self.footprint) in (2, 4):
             raise InputError("The footprint needs x and y for each of three or more corners.")
         if self.max_step >= self.robot_height:
@@ -180,11 +200,3 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold `name: value` lines.")
     return values or {}
-
-
-def _explain(error: Any) -> str:
-    name = str(error["loc"][0])
-    if error["type"] != "extra_forbidden":
-        return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}."
-    (nearest,) = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
-    return f"There is no setting {name!r}; did you mean {nearest!r}?"

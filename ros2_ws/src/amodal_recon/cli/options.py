@@ -18,20 +18,14 @@ def _option(name: str, kind: Any, description: str, **more: Any) -> inspect.Para
     )
 
 
-def describe(name: str) -> str:
-    field = Settings.model_fields[name]
-    unset = field.default is None or field.default is False or field.default == ()
-    return f"{field.description}{'' if unset else f' Default: {field.default}.'}"
-
-
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `settings` parameter by --config and an option for each setting."""
     options = [_option("config", Path | None, "A YAML file of settings; options override it.")]
     for name, field in Settings.model_fields.items():
         if field.annotation in (bool, bool | None):
-            options.append(_option(name, bool | None, describe(name)))
+            options.append(_option(name, bool | None, Settings.describe(name)))
         else:  # as text, so that a wrong value gets the same message as it does in a file
-            options.append(_option(name, str | None, describe(name), metavar="VALUE"))
+            options.append(_option(name, str | None, Settings.describe(name), metavar="VALUE"))
 
     @functools.wraps(command)
     def run(config: Path | None, **arguments: Any) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from amodal_recon.mapping.grids import FREE, OCCUPIED, Grids
+from amodal_recon.mapping.band import FREE, OCCUPIED
+from amodal_recon.mapping.grids import Grids
 
 
 def write_grids(grids: Grids, folder: Path) -> None:

@@ -9,7 +9,8 @@ from scipy.spatial import cKDTree
 from amodal_recon.export.rendering import render
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.jit import Array
-from amodal_recon.mapping.grids import FREE, OCCUPIED, UNKNOWN, Grids
+from amodal_recon.mapping.band import FREE, OCCUPIED, UNKNOWN
+from amodal_recon.mapping.grids import Grids
 from amodal_recon.mapping.volume import State, Volume
 
 PANEL, BAR = 600, 40  # pixels

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from amodal_recon.geometry.meshes import Mesh
-from amodal_recon.mapping.grids import FREE, OCCUPIED, Grids
+from amodal_recon.mapping.band import FREE, OCCUPIED
+from amodal_recon.mapping.grids import Grids
 from amodal_recon.mapping.volume import State
 
 

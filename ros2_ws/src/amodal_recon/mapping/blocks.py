@@ -35,7 +35,8 @@ class Blocks(NamedTuple):
     cells: Array  # (blocks, 3) int32
     masks: Array  # (blocks, 4, 8) int64: word z, bit 8 y + x
     page: Array  # (blocks,) int32 row of `slots`; 0 for a block that never held a surface
-    changed: Array  # (blocks,) int64 revision of its last change
+    changed: Array  # (blocks,) int64 revision at which its surfaces last changed
+    sensed: Array  # (blocks,) int64 revision at which a sensor last changed a voxel's state
     travel: Array  # (blocks,) float32 odometer at its last change
     slots: Array  # (pages, 512) int32 row of `surfels` for voxel 64 z + 8 y + x; 0 for none
     surfels: Array  # (surfels, COLUMNS) float32
@@ -127,6 +128,8 @@ def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
     for state in range(4):
         blocks.masks[block, state, index >> 6] &= ~bit
     blocks.masks[block, source, index >> 6] |= bit
+    if source == OBSERVED:
+        blocks.sensed[block] = blocks.counts[REVISION]
     slot = slot_of(blocks, block, index)
     for column in range(COLUMNS):
         blocks.surfels[slot, column] = 0
@@ -142,7 +145,7 @@ def see_through(blocks: Blocks, block: int, z: int, word: int) -> None:
     word &= ~(masks[block, OBSERVED, z] | masks[block, FREE, z])
     if word:
         masks[block, FREE, z] |= word
-        blocks.travel[block] = blocks.odometer[0]
+        blocks.travel[block], blocks.sensed[block] = blocks.odometer[0], blocks.counts[REVISION]
         if word & surface_word(blocks, block, z):
             masks[block, FITTED, z] &= ~word
             masks[block, PREDICTED, z] &= ~word

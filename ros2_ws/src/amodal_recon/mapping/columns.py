@@ -7,30 +7,31 @@ import numpy as np
 from amodal_recon.geometry.cells import MISSING, find, number_cells
 from amodal_recon.jit import Array, inline, kernel
 from amodal_recon.mapping import blocks as b
+from amodal_recon.mapping.tiles import Tiles
 from amodal_recon.mapping.volume import Volume
 
 HEIGHT, SLOPE_X, SLOPE_Y, SOURCE, STRENGTH, WEIGHT = range(6)  # columns of `surfels`
 
 
 class Columns(NamedTuple):
-    """Column 64 t + 8 y + x is cell (x, y) of tile t. Lengths are in voxels."""
+    """A copy of some tiles. Column 64 t + 8 y + x is cell (x, y) of tile t; lengths are voxels."""
 
     table: Array  # (tile x, tile y, 0) -> tile
     tiles: Array  # (T, 3) int32
-    tile_of_block: Array
     starts: Array  # (64 T + 1,) into `surfels`
     surfels: Array  # (N, 6) float32; slopes are infinite for what does not face up
+    lowest_free: Array  # (64 T,) float32 top of the lowest free voxel; infinite for none
 
 
-def columns_of(volume: Volume) -> Columns:
-    cells = volume.blocks.cells[: volume.block_count] * np.array([1, 1, 0], np.int32)
-    table, tile_of_block, firsts = number_cells(cells)
-    starts = np.zeros(64 * len(firsts) + 1, np.int64)
-    _sort(volume.blocks, tile_of_block, starts, np.empty((0, 6), np.float32))
-    starts = np.cumsum(starts)
+def columns_of(volume: Volume, index: Tiles, tiles: Array) -> Columns:
+    cells, stacks = index.cells[tiles], index.stacks(tiles)
+    starts = np.zeros(64 * len(tiles) + 1, np.int64)
+    lowest_free = np.full(64 * len(tiles), np.inf, np.float32)
+    _count(volume.blocks, *stacks, starts, lowest_free)
+    np.cumsum(starts, out=starts)
     surfels = np.empty((starts[-1], 6), np.float32)
-    _sort(volume.blocks, tile_of_block, starts, surfels)
-    return Columns(table, cells[firsts], tile_of_block, starts, surfels)
+    _fill(volume.blocks, *stacks, starts, surfels)
+    return Columns(number_cells(cells)[0], cells, starts, surfels, lowest_free)
 
 
 def tiles_of(columns: Columns, surfels: Array) -> Array:
@@ -59,17 +60,34 @@ def beside(columns: Columns, column: int, dx: int, dy: int) -> int:
 
 
 @kernel
-def _sort(blocks: b.Blocks, tile_of_block: Array, starts: Array, out: Array) -> None:
-    """With no room in `out`, count; then, given each column's end, fill it to its start."""
-    for block in range(len(tile_of_block)):
-        for z in range(8):
-            word = b.surface_word(blocks, block, z)
-            while word:
-                bit = b.lowest_bit(word)
-                word ^= 1 << bit
-                column, index = 64 * tile_of_block[block] + bit, 64 * z + bit
-                starts[column] += -1 if len(out) else 1
-                if len(out):
+def _count(blocks: b.Blocks, stacks: Array, stacked: Array, counts: Array, lowest: Array) -> None:
+    for tile in range(len(stacks) - 1):
+        closed = -1  # the columns with no free voxel so far
+        for block in stacked[stacks[tile] : stacks[tile + 1]]:
+            for z in range(8):
+                word = b.surface_word(blocks, block, z)
+                while word:
+                    counts[64 * tile + b.lowest_bit(word)] += 1
+                    word &= word - 1
+                word = blocks.masks[block, b.FREE, z] & closed
+                closed ^= word
+                while word:
+                    lowest[64 * tile + b.lowest_bit(word)] = 8 * blocks.cells[block, 2] + z + 1
+                    word &= word - 1
+
+
+@kernel
+def _fill(blocks: b.Blocks, stacks: Array, stacked: Array, starts: Array, out: Array) -> None:
+    """Given each column's end, fill it back to its start."""
+    for tile in range(len(stacks) - 1):
+        for block in stacked[stacks[tile] : stacks[tile + 1]]:
+            for z in range(8 if blocks.page[block] else 0):
+                word = b.surface_word(blocks, block, z)
+                while word:
+                    bit = b.lowest_bit(word)
+                    word ^= 1 << bit
+                    column, index = 64 * tile + bit, 64 * z + bit
+                    starts[column] -= 1
                     at, surfel = starts[column], blocks.surfels[b.slot_of(blocks, block, index)]
                     source, up = b.state_of(blocks, block, index), surfel[b.NORMAL + 2]
                     upwards = up > 1e-3 or (source != b.OBSERVED and up < -1e-3)

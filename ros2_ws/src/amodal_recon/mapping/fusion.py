@@ -47,6 +47,12 @@ def range_m(frame: Frame, voxel_m: float, settings: Settings) -> tuple[float, fl
     return near if settings.min_range is None else settings.min_range, far
 
 
+def nothing_in_range(frame: Frame, voxel_m: float, settings: Settings) -> InputError:
+    near_m, far_m = range_m(frame, voxel_m, settings)
+    advice = "--depth-scale and " if isinstance(frame, DepthFrame) else ""
+    return InputError(f"no return from {near_m:g} to {far_m:g} m: check {advice}--max-range.")
+
+
 def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
     """Returns the number of voxels in which the frame saw a surface."""
     voxel_m, threads = volume.voxel_m, settings.threads or default_threads()

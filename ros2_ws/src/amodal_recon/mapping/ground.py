@@ -15,7 +15,7 @@ from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import columns as c
 from amodal_recon.mapping.columns import Columns
 from amodal_recon.mapping.ground_planes import carry_on
-from amodal_recon.mapping.volume import Volume
+from amodal_recon.mapping.volume import Waypoint
 from amodal_recon.settings import Settings
 
 FAR = 255  # gaps, in cells, are not told apart beyond this
@@ -41,54 +41,52 @@ class Ground(NamedTuple):
     limits: Limits
 
 
-def find_ground(volume: Volume, columns: Columns, settings: Settings) -> Ground:
-    count, metre = 64 * len(columns.tiles), 1 / volume.voxel_m
-    ground = Ground(
-        np.zeros(count, np.float32),
-        np.full(count, UNREACHED, np.int16),
-        np.zeros(count, np.float32),
-        np.zeros((count, 5), np.float32),
-        Limits(settings.max_step * metre, float(settings.max_slope), metre),
-    )
-    if count and volume.track:
-        queue = np.full(count + 2 * UNREACHED, -2, np.int32)
-        _grow(columns, ground, _seeds(volume, columns, ground.limits), queue)
-        carry_on(
-            columns, ground.gap == 0, ground.anchors, ground.limits.slope, metre, ground.height
-        )
-    return ground
+class Start(NamedTuple):
+    """The ground where the track begins, in voxels."""
+
+    level: float
+    lift: float  # of that level over the base frame
+    evidence: float  # the number of surfels that it was judged from
 
 
-def _seeds(volume: Volume, columns: Columns, limits: Limits) -> Array:
-    """Rows of x, y, z and gap along the track. Without a base frame only the start is trusted."""
-    x, y, _, base_z = (np.array(volume.track)[:, :4] * limits.metre).T
-    expected = np.nan_to_num(base_z[0])
-    level = _starting_level(volume, columns, expected, limits)
-    trusted = np.isfinite(base_z) | (np.arange(len(x)) == 0)
-    z = np.where(np.isfinite(base_z), base_z + level - expected, level)
-    return np.c_[x, y, z, np.where(trusted, 1, FAR)]
+def limits_of(settings: Settings, voxel_m: float) -> Limits:
+    return Limits(settings.max_step / voxel_m, float(settings.max_slope), 1 / voxel_m)
 
 
-def _starting_level(volume: Volume, columns: Columns, expected: float, limits: Limits) -> float:
+def grow_ground(columns: Columns, ground: Ground, track_m: Array, start: Start) -> None:
+    """Fill in the UNREACHED columns, from the others and from the rows of a track."""
+    limits, count = ground.limits, len(ground.gap)
+    x, y, _, base_z = (track_m[:, :4] * limits.metre).T
+    # Without a base frame only the start is trusted.
+    trusted = np.isfinite(base_z) | (track_m[:, 5] == 0)
+    z = np.where(np.isfinite(base_z), base_z + start.lift, start.level)
+    queue = np.full(count + 2 * UNREACHED, -2, np.int32)
+    _grow(columns, ground, np.c_[x, y, z, np.where(trusted, 1, FAR)], queue)
+    carry_on(columns, ground.gap == 0, ground.anchors, limits.slope, limits.metre, ground.height)
+
+
+def find_start(first: Waypoint, columns: Columns, limits: Limits) -> Start:
     """The base frame's height, or z = 0, unless the floor is plainly somewhere else."""
-    start, surfels = volume.track[0], columns.surfels
-    if start.base_on_ground:
-        return expected
+    surfels, expected = columns.surfels, float(np.nan_to_num(first.base_z)) * limits.metre
+    if first.base_on_ground:
+        return Start(expected, 0, math.inf)
     level = np.hypot(surfels[:, c.SLOPE_X], surfels[:, c.SLOPE_Y]) < limits.slope + 0.1
     level &= surfels[:, c.SOURCE] == b.OBSERVED
-    found = np.flatnonzero(level & (surfels[:, c.HEIGHT] < start.sensor_z * limits.metre))
+    found = np.flatnonzero(level & (surfels[:, c.HEIGHT] < first.sensor_z * limits.metre))
     tiles = columns.tiles[c.tiles_of(columns, found), :2]
-    away = np.hypot(*(8.0 * tiles + 4 - np.array(start[:2]) * limits.metre).T)
-    nearest = np.argsort(away, kind="stable")[: max(round(8 * limits.metre**2), 200)]
-    heights = np.sort(surfels[found[nearest], c.HEIGHT])
+    away = np.hypot(*(8.0 * tiles + 4 - np.array(first[:2]) * limits.metre).T)
+    enough = max(round(8 * limits.metre**2), 200)
+    heights = np.sort(surfels[found[np.argsort(away, kind="stable")[:enough]], c.HEIGHT])
+    evidence = len(heights) if len(heights) < enough else math.inf
     if len(heights) < 30 or np.mean(np.abs(heights - expected) < limits.step) > 0.1:
-        return expected
+        return Start(expected, 0, evidence)
     support = np.searchsorted(heights, heights + limits.step) - np.arange(len(heights))
     lowest = int(np.argmax(support >= 0.4 * support.max()))
     floor = float(np.median(heights[lowest : lowest + support[lowest]]))
     # A level above the expected one is a table, unless z = 0 cannot be the floor at all.
-    adrift = math.isnan(start.base_z) and not 0 < start.sensor_z < 2.5
-    return floor if floor < expected or adrift else expected
+    adrift = math.isnan(first.base_z) and not 0 < first.sensor_z < 2.5
+    floor = floor if floor < expected or adrift else expected
+    return Start(floor, floor - expected, evidence)
 
 
 @inline
@@ -189,6 +187,9 @@ def _push(queue: Array, count: int, column: int, gap: int) -> None:
 def _grow(columns: Columns, ground: Ground, seeds: Array, queue: Array) -> None:
     """Always extend the column with the shortest gap, so that seen ground is walked first."""
     count, anchors = len(ground.gap), ground.anchors
+    for column in range(count):
+        if ground.gap[column] != UNREACHED:
+            _push(queue, count, column, ground.gap[column] + 0)
     for seed in range(len(seeds)):
         column = c.column_at(columns, math.floor(seeds[seed, 0]), math.floor(seeds[seed, 1]))
         if column != MISSING and ground.gap[column] == UNREACHED:

@@ -26,6 +26,14 @@ class Guess:
     patch_m: float  # the width of each patch
 
 
+@dataclass
+class Answer:
+    """A guess from another node, for the map as it was in one epoch."""
+
+    epoch: str
+    guess: Guess
+
+
 def write_guess(volume: Volume, guess: Guess) -> None:
     """Replace what this source said before about the region's voxels."""
     if guess.source not in (State.FITTED, State.PREDICTED):

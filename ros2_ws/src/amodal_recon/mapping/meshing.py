@@ -23,6 +23,18 @@ Cell = tuple[int, int, int]
 _SHARED = ((np.indices((SPAN,) * 3) - APRON) % CHUNK == CHUNK - 1).any(axis=0).ravel()
 
 
+def changed_chunks(volume: Volume, revision: int) -> list[Cell]:
+    """The chunks whose surfaces changed after a revision, the largest first."""
+    blocks, count = volume.blocks, volume.block_count
+    changed = blocks.cells[np.flatnonzero(blocks.changed[:count] > revision)]
+    # A block at a chunk's side reaches into the next chunk.
+    corners = np.array(list(np.ndindex(2, 2, 2)), np.int32) * 2 - 1
+    reached = ((changed[:, None] + corners) // CHUNK_BLOCKS).reshape(-1, 3)
+    _, numbers, firsts = number_cells(reached)
+    largest_first = firsts[np.argsort(-np.bincount(numbers), kind="stable")]
+    return [(x, y, z) for x, y, z in reached[largest_first].tolist()]
+
+
 class Mesher:
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or default_threads()
@@ -34,15 +46,8 @@ class Mesher:
         """Bring the chunks up to date, and return those that were rebuilt."""
         if volume is not self._volume:
             self._volume, self._revision, self._chunks = volume, 0, {}
-        blocks, count = volume.blocks, volume.block_count
-        changed = blocks.cells[:count][blocks.changed[:count] > self._revision]
+        blocks, cells = volume.blocks, changed_chunks(volume, self._revision)
         self._revision = volume.revision
-        # A block at a chunk's side reaches into the next chunk.
-        corners = np.array(list(np.ndindex(2, 2, 2)), np.int32) * 2 - 1
-        reached = ((changed[:, None] + corners) // CHUNK_BLOCKS).reshape(-1, 3)
-        _, numbers, firsts = number_cells(reached)
-        largest_first = firsts[np.argsort(-np.bincount(numbers), kind="stable")]
-        cells = [(x, y, z) for x, y, z in reached[largest_first].tolist()]
         waiting = iter(cells)
 
         def work(_start: int, _stop: int) -> None:

@@ -22,7 +22,8 @@ class Correction:
         self._volume = volume
         self._travel_m = np.array([point.travel for point in volume.track])
         self._moves = _moves(self._travel_m, volume.corrected_at_m, jump)
-        self._moves[self._travel_m < settled_m] = np.eye(4)
+        if not jump.new_frame:
+            self._moves[self._travel_m < settled_m] = np.eye(4)
 
     def at(self, travel_m: Array) -> Array:
         """(N, 4, 4) new from old, for what was seen at these odometer readings."""

@@ -14,6 +14,7 @@ from amodal_recon.jit import Array, kernel
 from amodal_recon.mapping import blocks as b
 
 MAX_COORDINATE_VOXELS = 2e9  # voxel indices are 32-bit
+BY_BLOCK = ("cells", "masks", "page", "changed", "sensed", "travel")
 
 
 class State(IntEnum):
@@ -67,6 +68,7 @@ class Volume:
             masks=np.zeros((1, 4, 8), np.int64),
             page=np.zeros(1, np.int32),
             changed=np.zeros(1, np.int64),
+            sensed=np.zeros(1, np.int64),
             travel=np.zeros(1, np.float32),
             slots=np.zeros((1, 512), np.int32),
             surfels=np.zeros((1, b.COLUMNS), np.float32),
@@ -96,7 +98,7 @@ class Volume:
         """Start a change that adds at most so many blocks and surfels, and make room for it."""
         old, grown = self.blocks, {}
         for names, used, more in (
-            (("cells", "masks", "page", "changed", "travel"), old.counts[b.BLOCKS], blocks),
+            (BY_BLOCK, old.counts[b.BLOCKS], blocks),
             (("slots",), old.counts[b.PAGES], min(blocks, surfels)),
             (("surfels", "colours"), old.counts[b.SURFELS], surfels),
         ):

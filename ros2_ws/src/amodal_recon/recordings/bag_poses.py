@@ -13,6 +13,7 @@ from amodal_recon.recordings.stillness import StillnessCheck
 from amodal_recon.recordings.tables import read_series
 from amodal_recon.sensors import streams as s
 from amodal_recon.sensors.headers import frame_of
+from amodal_recon.sensors.localiser import add_given_transforms, find_world
 from amodal_recon.sensors.odometry import LidarOdometry
 from amodal_recon.sensors.tally import Tally
 from amodal_recon.sensors.transforms import Link, TransformBuffer, checked_row, links_in, plain_name
@@ -42,8 +43,7 @@ class BagPoses:
             for link, _, *parts in links_in(message):
                 with suppress(InputError):
                     tree.set_static(link, poses.from_rows(checked_row(*parts)))
-        for link, (x, y, z, *angles) in self._settings.given_transforms():
-            tree.set_static(link, poses.from_angles((x, y, z), *angles))
+        add_given_transforms(tree, self._settings)
         return tree
 
     def _whole_tree(self) -> TransformBuffer:
@@ -86,20 +86,16 @@ class BagPoses:
         if not asked and not self._roots_of_motion(frames):
             self._use_odometry(tree, frames)
         wanted = self._settings.world_frame
-        names = [wanted] if wanted else [*s.WORLD_FRAMES, "world"]
-        found = [(at, frame) for n in names for frame in frames if (at := tree.nearest(n, frame))]
+        found = find_world(tree, frames, wanted)
         if wanted and not found:
             raise InputError(f"{self._streams[0].topic}: {tree.no_link(wanted, sensor)}")
         if asked != ICP and found:
-            world, sensor = found[0]
+            world, fixed, sensor = found
             self.source = self.source or f"tf, in '{world}'"
             buffer.at_rest = asked == STATIC
             if not asked and not tree.moves(world, sensor):
                 self.stillness = StillnessCheck()
-            odom = tree.nearest("odom", sensor) or world
-            by_odom = [*(tree.path(world, odom) or ()), *(tree.path(odom, sensor) or ())]
-            corrected = tree.moves(odom, sensor) and tree.path(world, sensor) == by_odom
-            return odom if corrected else world
+            return fixed
         others = [name for name in s.WORLD_FRAMES if tree.knows(name)]
         if not asked and others:
             raise InputError(f"{self._streams[0].topic}: {tree.no_link(others[-1], sensor)}")

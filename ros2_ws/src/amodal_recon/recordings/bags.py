@@ -11,7 +11,7 @@ from amodal_recon.recordings.recording import Recording
 from amodal_recon.sensors import streams as s
 from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.sensors.localiser import Localiser
-from amodal_recon.sensors.synchroniser import PATIENCE_S, Synchroniser
+from amodal_recon.sensors.synchroniser import Patience, Synchroniser
 from amodal_recon.sensors.tally import Tally
 from amodal_recon.settings import Settings
 
@@ -88,7 +88,7 @@ class Bag(Recording):
         start_s = files.start_s + settings.start
         end_s = start_s + (settings.duration or np.inf)
         for raw in files.read({*measured, *infos, *self._poses.moving_topics}):
-            if raw.time_s > end_s + PATIENCE_S:
+            if raw.time_s > end_s + Patience().most_s:
                 break
             if raw.topic in measured and not start_s <= raw.time_s <= end_s:
                 continue
@@ -98,4 +98,5 @@ class Bag(Recording):
                 self.tally.skip(raw.topic, error)
             else:
                 yield from synchroniser.add(raw.topic, message, raw.time_s)
+                yield from synchroniser.release(raw.time_s)
         yield from synchroniser.flush()

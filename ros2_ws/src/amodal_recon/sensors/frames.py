@@ -27,6 +27,7 @@ class _Posed:
     colour: ColourView | None = None
     base: Array | None = None  # world from the robot's base, where known
     base_on_ground: bool = False  # true of base_footprint, but base_link may be anywhere
+    arrived_s: float = 0.0  # when its message came, by the receiver's clock
 
     def __post_init__(self) -> None:
         if np.shape(self.pose) != (4, 4) or not abs(np.linalg.det(self.pose) - 1) < 0.05:

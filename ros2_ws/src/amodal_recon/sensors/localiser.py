@@ -6,7 +6,7 @@ from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.sensors.frames import Frame, Jump
-from amodal_recon.sensors.streams import BASE_FRAMES
+from amodal_recon.sensors.streams import BASE_FRAMES, WORLD_FRAMES
 from amodal_recon.sensors.tally import Tally
 from amodal_recon.sensors.transforms import TransformBuffer, plain_name
 from amodal_recon.settings import Settings
@@ -29,6 +29,11 @@ class Localiser:
         """`upright` says that the frame is known to have z up."""
         self.fixed, self.world, self.is_upright = fixed, fixed, upright
         self._correction: Array | None = None
+        self._newest_s = -np.inf
+
+    def forget_motion(self) -> None:
+        self.buffer.forget_motion()
+        self._newest_s = -np.inf
 
     def look_up(self, frame: str, stamps_s: Array) -> Array:
         return self.buffer.lookup(self.fixed, frame, stamps_s)
@@ -46,12 +51,13 @@ class Localiser:
     def correct(self, frame: Frame) -> Jump | None:
         """Take a frame from `fixed` to the world. Returns the jump that precedes it, if any."""
         above = self._settings.world_frame or self.buffer.nearest("map", self.fixed)
-        robot = frame.pose[:3, 3]
+        # A slower sensor's frames must not take the map back to before a jump.
+        robot, self._newest_s = frame.pose[:3, 3], max(self._newest_s, frame.stamp_s)
         old, was = self._correction, self.world
         new = np.eye(4) if old is None else old
         if above and plain_name(self.fixed) == "odom":
             try:
-                new, self.world = self.buffer.held(above, self.fixed, frame.stamp_s), above
+                new, self.world = self.buffer.held(above, self.fixed, self._newest_s), above
             except InputError:
                 if self._settings.world_frame and self.world != above:
                     raise
@@ -68,6 +74,25 @@ class Localiser:
         else:
             return None
         return Jump(frame.stamp_s, change, robot, new_frame=self.world != was)
+
+
+def add_given_transforms(buffer: TransformBuffer, settings: Settings) -> None:
+    for link, (x, y, z, *angles) in settings.given_transforms():
+        buffer.set_static(link, poses.from_angles((x, y, z), *angles))
+
+
+def find_world(
+    tree: TransformBuffer, sensors: list[str], wanted: str | None
+) -> tuple[str, str, str] | None:
+    """The best frame to map in, the frame to look poses up in, and a sensor that they reach."""
+    for name in [wanted] if wanted else [*WORLD_FRAMES, "world"]:
+        for sensor in sensors:
+            if world := tree.nearest(name, sensor):
+                odom = tree.nearest("odom", sensor) or world
+                by_odom = [*(tree.path(world, odom) or ()), *(tree.path(odom, sensor) or ())]
+                corrected = tree.moves(odom, sensor) and tree.path(world, sensor) == by_odom
+                return world, odom if corrected else world, sensor
+    return None
 
 
 def place(frame: Frame, new_from_old: Array) -> None:

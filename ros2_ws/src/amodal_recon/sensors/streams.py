@@ -17,7 +17,9 @@ IMAGE_TYPES = ("Image", "CompressedImage")
 SENSOR_TYPES = (*IMAGE_TYPES, "CameraInfo", "PointCloud2", "LaserScan")
 WORLD_FRAMES, BASE_FRAMES = ("map", "odom"), ("base_footprint", "base_link")
 SAME_PLACE_M = 0.08
-_MADE_BY_A_MAPPER = re.compile(
+OWN_FRAME = "amodal:"  # starts the frame_id of the clouds that our nodes exchange
+LIVOX = "The lidar sends Livox's CustomMsg: set `xfer_format: 0` in its driver for PointCloud2."
+MADE_BY_A_MAPPER = re.compile(
     r"(^|/)amodal/|costmap|voxel_(grid|marked|unknown)|clearing_endpoints|cost_cloud|octomap|"
     r"nvblox|rtabmap|collision_(monitor|points)|(^|[/_])(sub|local|global)?map($|[/_])"
 )
@@ -29,7 +31,7 @@ _LIDAR_IMAGE = re.compile(r"(range|signal|reflec\w*|intensity|noise)_image")
 class Topic:
     name: str
     type: str  # such as sensor_msgs/msg/Image
-    count: int = 0
+    count: int = 0  # of its messages in a bag; live, in a second, and 0 once it has no publisher
     first: Message = field(default=None, repr=False)  # read for sensor types only
 
     def is_a(self, *types: str) -> bool:
@@ -46,6 +48,10 @@ class Stream:
     colour_topic: str | None = None
     colour_info_topic: str | None = None
 
+    def topics(self) -> list[str]:
+        names = self.topic, self.info_topic, self.colour_topic, self.colour_info_topic
+        return [name for name in names if name]
+
 
 def choose_streams(
     topics: dict[str, Topic], buffer: TransformBuffer, settings: Settings
@@ -56,15 +62,14 @@ def choose_streams(
     left_out, candidates = {}, []
     for topic in topics.values():
         if kind := range_kind(topic):
-            if kind != DEPTH and _MADE_BY_A_MAPPER.search(topic.name.lower()):
+            ours = frame_of(topic.first).startswith(OWN_FRAME)
+            if ours or (kind != DEPTH and MADE_BY_A_MAPPER.search(topic.name.lower())):
                 left_out[topic.name] = "made by a mapper or planner, not by a sensor"
             else:
                 candidates.append(_stream(topic, kind, topics, settings))
     if not candidates:
         if any(topic.type.endswith("CustomMsg") for topic in topics.values()):
-            raise InputError(
-                "The lidar is in Livox's CustomMsg: record with `xfer_format: 0` for PointCloud2."
-            )
+            raise InputError(LIVOX)
         raise InputError(
             "The recording has no depth image, point cloud or laser scan from a sensor: "
             "`amodal-recon inspect` lists its topics, and --topics names one."
@@ -158,6 +163,7 @@ def _preference(stream: Stream, topic: Topic, settings: Settings) -> tuple[objec
     uncalibrated = stream.kind == DEPTH and not (stream.info_topic or settings.camera)
     points = topic.first.width * topic.first.height if stream.kind == CLOUD else 1
     return (
+        not topic.count,
         uncalibrated,
         _is_processed(stream),
         (DEPTH, CLOUD, SCAN).index(stream.kind),

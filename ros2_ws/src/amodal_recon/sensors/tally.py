@@ -1,10 +1,16 @@
 """What was skipped or assumed along the way, for the summary."""
 
+import re
 from dataclasses import dataclass, field
 
 from amodal_recon.errors import InputError
 
 MAX_REASONS = 20
+
+
+def kind_of(text: str) -> str:
+    """The same for messages that differ only in their numbers."""
+    return re.sub(r"(?<![\w/])\d+", "", text)
 
 
 @dataclass
@@ -16,7 +22,7 @@ class Tally:
     def skip(self, source: str, error: InputError) -> None:
         """Errors that differ only in their numbers are counted under the first of them."""
         reason = f"{source}: {error}"
-        kind = "".join(letter for letter in reason if not letter.isdigit())
+        kind = kind_of(reason)
         if kind not in self._reasons and len(self._reasons) >= MAX_REASONS:
             kind = reason = "other reasons"
         reason = self._reasons.setdefault(kind, reason)

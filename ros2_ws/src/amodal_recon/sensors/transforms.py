@@ -53,7 +53,7 @@ class PoseSeries:
         if max(early, late) > self._tolerance_s:
             side = "before the first" if early > late else "after the last"
             advice = (
-                "; if the clocks differ, record with one (use_sim_time, or the driver's timestamp "
+                "; if the clocks differ, use one (use_sim_time, or the driver's timestamp "
                 "setting), or give --poses"
             )
             raise (InputError if early > late else TooEarly)(
@@ -205,6 +205,6 @@ class TransformBuffer:
     def no_link(self, target: str, source: str) -> str:
         ends = f" (its tree ends at '{self.root(source)}')" if self.knows(source) else ""
         return (
-            f"no transform links '{source}' to '{target}'{ends}: record /tf and /tf_static, add "
-            "it with --transforms 'PARENT CHILD X Y Z YAW PITCH ROLL', or give --poses."
+            f"no transform links '{source}' to '{target}'{ends}: supply it on /tf or /tf_static, "
+            "add it with --transforms 'PARENT CHILD X Y Z YAW PITCH ROLL', or give --poses."
         )

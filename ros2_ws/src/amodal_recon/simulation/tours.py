@@ -15,6 +15,7 @@ from amodal_recon.simulation.rooms import Flat
 
 CELL_M = 0.1
 WANTED_CLEARANCE_M = 0.7
+TURN_RAD_S = 0.8
 
 
 def route(flat: Flat, count: int) -> Array:
@@ -69,3 +70,23 @@ def tour(
             frame = device.look(flat.scene, bases[i] @ mount, rng, i / 10)
         frame.base, frame.base_on_ground = bases[i], True
         yield frame
+
+
+class Patrol:
+    """A robot's base over time, as it drives to and fro and turns right round at each end."""
+
+    def __init__(self, flat: Flat, speed_m_s: float) -> None:
+        there = route(flat, 200)
+        places = np.r_[there, there[::-1]]
+        ahead = np.gradient(gaussian_filter1d(there, 4, axis=0, mode="nearest"), axis=0)
+        yaws = np.unwrap(np.arctan2(*ahead.T[::-1]))
+        yaws = np.r_[yaws, yaws[::-1] + 3 * np.pi, yaws[0] + 6 * np.pi]
+        self._flat, self._stations = flat, np.c_[np.r_[places, places[:1]], yaws]
+        steps = np.abs(np.diff(self._stations, axis=0))
+        steps_s = np.maximum(np.hypot(*steps.T[:2]) / speed_m_s, steps[:, 2] / TURN_RAD_S)
+        self._times_s = np.r_[0, np.cumsum(steps_s)]
+
+    def at(self, time_s: float) -> Array:
+        time_s %= self._times_s[-1]
+        x, y, yaw = (float(np.interp(time_s, self._times_s, each)) for each in self._stations.T)
+        return poses.from_angles((x, y, self._flat.floor_z(x)), yaw)

@@ -1,0 +1,1 @@
+"""Mapping as messages arrive: all that the nodes do, apart from ROS itself."""

@@ -1,0 +1,96 @@
+"""What the mapper says about itself."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from amodal_recon.live.engine import Engine
+from amodal_recon.live.settings import MAX_CELLS
+
+RECENT_S = 3.0  # for which a skipped frame counts as a problem
+START_S = 3.0  # in which sensors may still be being found
+
+
+@dataclass
+class Health:
+    summary: str
+    problems: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # to be logged once
+    values: dict[str, str] = field(default_factory=dict)
+    is_working: bool = True
+
+
+class Monitor:
+    """Reads an engine's counters from another thread."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._started_s = self._last_s = time.monotonic()
+        self._counts: dict[tuple[str, str], tuple[int, float]] = {}  # and when each last rose
+        self._had_completer = False
+
+    def _rise(self, kind: str, name: str, count: int, now_s: float) -> tuple[int, bool]:
+        """Since the last check; and whether the count rose lately."""
+        before, rose_s = self._counts.get((kind, name), (0, -np.inf))
+        rose_s = now_s if count > before else rose_s
+        self._counts[kind, name] = count, rose_s
+        return count - before, now_s - rose_s < RECENT_S
+
+    def check(self, has_completer: bool) -> Health:
+        engine, intake, now_s = self._engine, self._engine.intake, time.monotonic()
+        span_s, self._last_s = max(now_s - self._last_s, 1e-3), now_s
+        problems, values, mapping = intake.problems(now_s), {}, []
+        for stream in intake.streams:
+            topic = stream.topic
+            for kind, counts in (
+                ("received", engine.inbox.received),
+                ("fused", engine.fused),
+                ("dropped", engine.inbox.dropped),
+            ):
+                more, lately = self._rise(kind, topic, counts[topic], now_s)
+                values[f"{topic} {kind}"] = str(counts[topic])
+                values[f"{topic} {kind} Hz"] = f"{more / span_s:.1f}"
+                if lately and kind == "fused":
+                    mapping.append(topic)
+                if lately and kind == "dropped":
+                    problems.append(
+                        f"{topic} comes faster than it can be fused, so the oldest messages are "
+                        "dropped: raise --voxel-size, or lower --max-range or the rate."
+                    )
+        skipped = dict(engine.tally.skipped)
+        problems += [why for why, n in skipped.items() if self._rise("skipped", why, n, now_s)[1]]
+        problems += self._completer_problems(has_completer)
+        if engine.map.is_too_large:
+            problems.append(
+                f"The map spans over {MAX_CELLS:,} cells, so the grids show only the part around "
+                "the robot: set --window, or raise --voxel-size."
+            )
+        latencies_ms = 1000 * np.array(engine.latencies_s.copy() or [np.nan])
+        values |= {
+            "skipped": str(sum(skipped.values())),
+            "queued": str(len(engine.inbox) + intake.synchroniser.waiting),
+            "latency ms, median": f"{np.median(latencies_ms):.0f}",
+            "latency ms, 95%": f"{np.quantile(latencies_ms, 0.95):.0f}",
+            "completions": str(engine.requests.answered),
+            "completion ms": f"{1000 * engine.requests.answer_s:.0f}",
+        }
+        if epoch := engine.map.epoch:
+            values |= {"frame": epoch.volume.frame, "blocks": str(epoch.volume.block_count)}
+        notices = [f"Fusing {x.topic}, a {x.kind} in '{x.frame}'." for x in intake.streams]
+        notices += [f"Leaving out {name}: {why}." for name, why in intake.left_out.items()]
+        starting = not mapping and now_s - self._started_s < START_S
+        summary = f"Mapping {', '.join(mapping)}." if mapping else "Nothing is being mapped."
+        return Health(
+            "Looking for sensors." if starting else summary,
+            [] if starting else problems,
+            notices + engine.tally.notices,
+            values,
+            bool(mapping) or starting,
+        )
+
+    def _completer_problems(self, has_completer: bool) -> list[str]:
+        self._had_completer |= has_completer
+        if self._had_completer and (not has_completer or self._engine.requests.unanswered > 1):
+            return ["The completer does not answer, so predictions are not being renewed."]
+        return []

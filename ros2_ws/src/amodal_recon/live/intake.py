@@ -1,0 +1,186 @@
+"""Finds a robot's sensors and its world frame as they appear, and turns messages into frames."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from amodal_recon.errors import InputError
+from amodal_recon.live.settings import MapperSettings
+from amodal_recon.sensors import streams as s
+from amodal_recon.sensors.frames import Frame, Jump
+from amodal_recon.sensors.headers import Message, stamp_of
+from amodal_recon.sensors.localiser import Localiser, add_given_transforms, find_world
+from amodal_recon.sensors.synchroniser import Patience, Synchroniser
+from amodal_recon.sensors.tally import Tally
+from amodal_recon.sensors.transforms import TransformBuffer, plain_name
+
+PATIENCE = Patience(least_s=0.0, most_s=3.0, messages=150)
+LISTEN_S = 0.4  # after a new topic is heard, for the same sensor's other topics and their rates
+ROOT_WAIT_S = 5.0  # for a map or odom frame
+SILENT_S = 2.0
+MAX_EARLY = 32  # messages of a topic that are kept until it can be used
+CLOCKS_DIFFER_S = 10.0
+
+
+def is_a(kind: str, *names: str) -> bool:
+    return kind.rpartition("/")[2] in names
+
+
+class Intake:
+    """Times are time.monotonic. Only `announce` may be called from another thread."""
+
+    def __init__(self, settings: MapperSettings, tally: Tally) -> None:
+        self._settings, self._tally = settings, tally
+        self._named = ["/" + name.strip("/") for name in settings.topics]
+        self._tree = TransformBuffer()
+        add_given_transforms(self._tree, settings)
+        self._localiser = Localiser(self._tree, settings, tally)
+        self.synchroniser = Synchroniser([], self._localiser, settings, tally, patience=PATIENCE)
+        self.streams: list[s.Stream] = []
+        self.left_out: dict[str, str] = {}
+        self.clock_offsets_s: dict[str, float] = {}  # by topic: ROS time less its last stamp
+        self._published: dict[str, str] = {}
+        self._heard: dict[str, s.Topic] = {}
+        self._heard_s: dict[str, float] = {}
+        self._early: dict[str, deque[tuple[Message, float, float]]] = defaultdict(
+            lambda: deque(maxlen=MAX_EARLY)
+        )
+        self._used: set[str] = set()  # topics with a role
+        self._unused: frozenset[str] = frozenset()
+        self._fixed: str | None = None
+        self._planned_for: object = None
+        self._listen_until_s, self._first_stream_s = 0.0, np.inf
+
+    @property
+    def world(self) -> str:
+        return self._localiser.world
+
+    def announce(self, published: dict[str, str]) -> dict[str, str]:
+        """Given the type of each topic that has a publisher, returns those to subscribe to."""
+        self._published = published
+        return {
+            name: kind
+            for name, kind in published.items()
+            if name not in self._unused and self._is_worth_hearing(name, kind)
+        }
+
+    def _is_worth_hearing(self, name: str, kind: str) -> bool:
+        if not (kind.startswith("sensor_msgs/") and is_a(kind, *s.SENSOR_TYPES)):
+            return False
+        if name in self._named or is_a(kind, "CameraInfo"):
+            return True
+        if is_a(kind, *s.IMAGE_TYPES):
+            return self._settings.colour or not self._named
+        return not (self._named or s.MADE_BY_A_MAPPER.search(name.lower()))
+
+    def add(
+        self, topic: str, message: Message, arrived_s: float, clock_s: float
+    ) -> Iterator[Frame | Jump]:
+        kind = type(message).__name__
+        if kind in s.SENSOR_TYPES:
+            if topic not in self._heard:
+                self._heard[topic] = s.Topic(topic, kind, 1, message)
+                self._listen_until_s = arrived_s + LISTEN_S
+            self._heard_s[topic] = arrived_s
+            self.clock_offsets_s[topic] = clock_s - (stamp_of(message) or clock_s)
+            if kind != "CameraInfo" and not (self._fixed and topic in self._used):
+                is_range = topic in self._named or s.range_kind(self._heard[topic])
+                if is_range and topic not in self._unused:
+                    self._early[topic].append((message, arrived_s, clock_s))
+                return
+        yield from self.synchroniser.add(topic, message, arrived_s, clock_s)
+
+    def release(self, now_s: float) -> Iterator[Frame | Jump]:
+        links = len(self._tree.static) + len(self._tree.moving)
+        waited = now_s > self._first_stream_s + ROOT_WAIT_S
+        state = links, waited, len(self._heard), self._published.keys() & self._heard.keys()
+        if state != self._planned_for and now_s >= self._listen_until_s:
+            self._planned_for = state
+            self._choose_streams(now_s)
+            self._choose_frame(waited)
+            for topic in list(self._early):
+                if topic in self._unused:
+                    del self._early[topic]
+                elif self._fixed:
+                    for early in self._early.pop(topic):
+                        yield from self.synchroniser.add(topic, *early)
+        yield from self.synchroniser.release(now_s)
+
+    def _choose_streams(self, now_s: float) -> None:
+        for name, early in self._early.items():
+            steps_s = np.diff([stamp_of(message) for message, *_ in early])
+            # The shortest step, since messages are lost while a subscription starts.
+            self._heard[name].count = round(1 / steps_s[steps_s > 0.004].min(initial=1))
+        topics = {
+            name: topic if name in self._published else replace(topic, count=0)
+            for name, topic in self._heard.items()
+        }
+        colour = "/" + (self._settings.colour_topic or "").strip("/")
+        named = tuple(name for name in self._named if name in topics)
+        heard = {"topics": named, "colour_topic": colour if colour in topics else None}
+        try:
+            if named or not self._named:
+                settings = self._settings.model_copy(update=heard)
+                self.streams, self.left_out = s.choose_streams(topics, self._tree, settings)
+        except InputError:  # there is no sensor yet, which `problems` explains
+            pass
+        if not self._settings.colour:
+            for stream in self.streams:
+                stream.colour_topic = stream.colour_info_topic = None
+        self._used = {name for stream in self.streams for name in stream.topics()}
+        self._unused = frozenset(topics.keys() - self._used)
+        self.synchroniser.use(self.streams)
+        if self.streams:
+            self._first_stream_s = min(self._first_stream_s, now_s)
+
+    def _choose_frame(self, waited: bool) -> None:
+        tree, wanted = self._tree, self._settings.world_frame
+        sensors = [self._settings.sensor_frame or stream.frame for stream in self.streams]
+        found = find_world(tree, sensors, wanted)
+        roots = [tree.root(sensor) for sensor in sensors if tree.knows(sensor)]
+        if found:
+            fixed, upright = found[1], True
+        elif roots and waited and not (wanted or any(map(tree.knows, s.WORLD_FRAMES))):
+            fixed, upright = roots[0], plain_name(roots[0]) in s.BASE_FRAMES
+            self._tally.note(f"There is no map or odom frame, so the map is in '{fixed}'.")
+        else:
+            return
+        if fixed != self._fixed:
+            self._fixed = fixed
+            self._localiser.start_in(fixed, upright)
+
+    def problems(self, now_s: float) -> list[str]:
+        """Why a sensor, or any, is not being mapped."""
+        published, found = self._published, []
+        found += [
+            f"{name} has sent nothing yet." for name in self._named if name not in self._heard
+        ]
+        if not (self._named or any(stream.kind == s.CLOUD for stream in self.streams)):
+            found += [s.LIVOX for kind in published.values() if is_a(kind, "CustomMsg")][:1]
+        if not (self.streams or found):
+            silent = [
+                name
+                for name, kind in published.items()
+                if self._is_worth_hearing(name, kind) and name not in self._heard
+            ]
+            found.append(
+                "No depth image, point cloud or laser scan has come"
+                + (f"; nothing arrives on {', '.join(silent[:8])}." if silent else ".")
+            )
+        for stream in self.streams:
+            silent_s = now_s - self._heard_s[stream.topic]
+            sensor = self._settings.sensor_frame or stream.frame
+            if silent_s > SILENT_S + 3 / self._heard[stream.topic].count:
+                found.append(f"{stream.topic} has been silent for {silent_s:.0f} s.")
+            elif not self._fixed and now_s > self._first_stream_s + SILENT_S:
+                world = self._settings.world_frame or "odom"
+                found.append(f"{stream.topic}: {self._tree.no_link(world, sensor)}")
+            if abs(offset_s := self.clock_offsets_s[stream.topic]) > CLOCKS_DIFFER_S:
+                found.append(
+                    f"The stamps of {stream.topic} are {abs(offset_s):.0f} s "
+                    f"{'behind' if offset_s > 0 else 'ahead of'} this node's clock: check "
+                    "use_sim_time, or the driver's timestamp setting."
+                )
+        return found

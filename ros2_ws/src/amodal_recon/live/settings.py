@@ -1,0 +1,91 @@
+"""The nodes' parameters. Declarations, config/defaults.yaml and the reference come from here."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from amodal_recon.errors import InputError
+from amodal_recon.settings import Checked, Settings
+
+MAX_CELLS = 1 << 26  # of a published grid: 410 m square at 5 cm
+
+
+class MapperSettings(Settings):
+    threads: int = Field(2, ge=1, le=64, description="CPU threads for fusion.")
+    window: float | None = Field(
+        None,
+        ge=4,
+        le=400,
+        description="Keep only a square of this side around the robot, so that memory is bounded. "
+        "Default: keep everything.",
+    )
+    grid_margin: float = Field(
+        10.0,
+        ge=0,
+        le=200,
+        description="When the grids grow, they leave at least this much room for goals.",
+    )
+    whole_period: float = Field(
+        5.0, ge=0.1, description="Seconds between whole grids; changes go out at once as updates."
+    )
+    risk_period: float = Field(1.0, ge=1, description="The least seconds between risk grids.")
+    completion_rate: float = Field(
+        5.0, gt=0, le=50, description="The most windows a second that the completer is sent."
+    )
+    existing_map: str | None = Field(
+        "/map",
+        description="Another map of the place, if one is published. `risk` covers it, and has no "
+        "base cost where it is free.",
+    )
+    qos: Literal["match", "reliable", "best_effort"] = Field(
+        "match", description="How sensors are subscribed to: match, reliable or best_effort."
+    )
+    colour: bool = Field(True, description="Subscribe to colour images, for the saved mesh.")
+    save_path: Path | None = Field(
+        None, description="The folder that `save_map` writes, and that is written on shutdown."
+    )
+    load_path: Path | None = Field(
+        None, description="The folder or volume file that `load_map` reads, and is read at start."
+    )
+
+    def __init__(self, **values: Any) -> None:
+        for name in ("save_path", "load_path"):
+            if isinstance(values.get(name), str):
+                values[name] = Path(values[name]).expanduser().absolute()
+        super().__init__(**values)
+        if self.window and self.load_path and self.save_path in self._loaded_from:
+            raise InputError(
+                "With a window, saving would replace the loaded map by a part of it: give another "
+                "save_path."
+            )
+
+    @property
+    def _loaded_from(self) -> tuple[Path, ...]:
+        path = self.load_path
+        return () if path is None else (path, path.parent) if path.is_file() else (path,)
+
+
+class CompleterSettings(Settings):
+    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
+
+
+class RobotSettings(Checked):
+    sensors: Literal["camera", "lidar", "laser", "camera+laser"] = Field(
+        "camera+laser", description="What the robot carries: camera, lidar, laser or camera+laser."
+    )
+    seed: int = Field(4, ge=0, description="Which flat it drives through.")
+    speed: float = Field(0.35, gt=0, le=2, description="Metres a second.")
+
+
+_COMPLETER = ("completer", "weights", "threads")
+_NOT_THE_MAPPERS = ("completer", "weights", "poses", "start", "duration")
+# By node: its settings, and those of them that are its parameters.
+PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
+    "mapper": (
+        MapperSettings,
+        tuple(name for name in MapperSettings.model_fields if name not in _NOT_THE_MAPPERS),
+    ),
+    "completer": (CompleterSettings, _COMPLETER),
+    "simulated_robot": (RobotSettings, tuple(RobotSettings.model_fields)),
+}

@@ -1,0 +1,100 @@
+"""The PointCloud2 messages between nodes: a window of the map out, and guessed surface back.
+
+Their frame_id is "amodal:" and then JSON that places them. No transform leads to such a frame, so
+neither a costmap nor a mapper can take a guess for a measurement.
+"""
+
+import json
+from array import array
+from typing import Any
+
+import numpy as np
+from sensor_msgs.msg import PointCloud2, PointField
+
+from amodal_recon.completion.window import CELL_M, LEVELS, SIDE, Window
+from amodal_recon.errors import InputError
+from amodal_recon.jit import Array
+from amodal_recon.live.requests import Request
+from amodal_recon.mapping.guesses import Answer, Guess
+from amodal_recon.mapping.volume import State
+from amodal_recon.sensors.streams import OWN_FRAME
+
+VERSION = 1
+OCCUPIED = 3  # the state of a window's cell; below it, the number of its halves that are free
+PATCH_FIELDS = ("x", "y", "z", "normal_x", "normal_y", "normal_z", "probability")
+MAX_REGION_M, MAX_PATCH_M = 50.0, 0.5
+
+
+def _cloud(values: Array, fields: list[PointField], **facts: Any) -> PointCloud2:
+    height, width, _ = values.shape
+    step = values.shape[2] * values.itemsize
+    cloud = PointCloud2(height=height, width=width, fields=fields, is_dense=True)
+    cloud.point_step, cloud.row_step = step, step * width
+    cloud.data = array("B", values.tobytes())
+    cloud.header.frame_id = OWN_FRAME + json.dumps({"version": VERSION, **facts})
+    return cloud
+
+
+def _facts(cloud: PointCloud2) -> dict[str, Any]:
+    facts = json.loads(cloud.header.frame_id.removeprefix(OWN_FRAME))
+    if facts["version"] != VERSION:
+        raise InputError("it comes from another release: run the same one on each computer.")
+    return facts
+
+
+def from_request(request: Request) -> PointCloud2:
+    """Organised: a row for each y, a point for each x, and a byte for each height."""
+    window = request.window
+    field = PointField(name="state", datatype=PointField.UINT8, count=LEVELS)
+    states = np.where(window.occupied, np.uint8(OCCUPIED), window.free)
+    place = {"corner": window.corner_m.tolist(), "cell": CELL_M}
+    return _cloud(states, [field], epoch=request.epoch, **place)
+
+
+def to_request(cloud: PointCloud2) -> Request:
+    try:
+        facts = _facts(cloud)
+        states = np.frombuffer(cloud.data, np.uint8).reshape(SIDE, SIDE, LEVELS)
+        corner_m = np.array(facts["corner"], float).reshape(3)
+        occupied = (states == OCCUPIED).astype(np.uint8)
+        return Request(
+            str(facts["epoch"]), Window(corner_m, occupied, states * (states < OCCUPIED))
+        )
+    except (ValueError, KeyError, TypeError):
+        raise InputError("it is not a window of the map.") from None
+
+
+def from_answer(answer: Answer) -> PointCloud2:
+    """Points are measured from the region's lowest corner, so float32 is exact anywhere."""
+    guess = answer.guess
+    rows = np.c_[guess.points_m - guess.region_m[0], guess.normals, guess.probabilities]
+    fields = [
+        PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
+        for i, name in enumerate(PATCH_FIELDS)
+    ]
+    place = {"region": guess.region_m.tolist(), "patch": guess.patch_m}
+    source = guess.source.name.lower()
+    return _cloud(rows.astype("<f4")[None], fields, epoch=answer.epoch, source=source, **place)
+
+
+def to_answer(cloud: PointCloud2) -> Answer:
+    try:
+        facts = _facts(cloud)
+        source = {"fitted": State.FITTED, "predicted": State.PREDICTED}[facts["source"]]
+        region_m, patch_m = np.array(facts["region"], float).reshape(2, 3), float(facts["patch"])
+        rows = (
+            np.frombuffer(cloud.data, "<f4").reshape(cloud.width, len(PATCH_FIELDS)).astype(float)
+        )
+        epoch, size_m = str(facts["epoch"]), region_m[1] - region_m[0]
+    except (ValueError, KeyError, TypeError):
+        raise InputError("it is not a result of one of our nodes.") from None
+    if not (
+        np.all((size_m > 0) & (size_m <= MAX_REGION_M))
+        and 0 < patch_m <= MAX_PATCH_M
+        and np.all(np.abs(rows[:, :3]) <= 2 * MAX_REGION_M)
+        and np.all(np.abs(np.linalg.norm(rows[:, 3:6], axis=1) - 1) < 0.01)
+        and np.all((rows[:, 6] >= 0) & (rows[:, 6] <= 1))
+    ):
+        raise InputError("its region, points, normals or probabilities are absurd.")
+    points_m = rows[:, :3] + region_m[0]
+    return Answer(epoch, Guess(source, region_m, points_m, rows[:, 3:6], rows[:, 6], patch_m))

@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.20)
+project(${PACKAGE})
+find_package(ament_cmake REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+find_package(geometry_msgs REQUIRED)
+rosidl_generate_interfaces(${PACKAGE} msg/${MESSAGE}.msg DEPENDENCIES geometry_msgs std_msgs)
+# The wheels name include folders that they do not ship.
+get_directory_property(targets IMPORTED_TARGETS)
+list(FILTER targets INCLUDE REGEX "generator_py$")
+set_target_properties(${targets} PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+ament_package()
