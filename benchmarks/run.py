@@ -1,5 +1,6 @@
 """Prints the figures of docs/benchmarks.md: run.py SHARED [PART ...]."""
 
+import importlib
 import sys
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def speeds(data: Path, threads: int) -> dict:
     }
 
 
+def _live():
+    """On demand, since it needs ROS. It shares the tests' rig."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    return importlib.import_module("live")
+
+
 def rounded(value):
     if isinstance(value, dict):
         return {key: rounded(item) for key, item in value.items()}
@@ -49,7 +56,15 @@ def main(shared: Path, wanted: list[str]) -> None:
             "simulated": quality.simulated_completion(),
         },
     }
-    for name in wanted or parts:
+    parts |= {
+        "live-equality": lambda: _live().equality(data),
+        "live-load": lambda: _live().load(data),
+        "live-large": lambda: _live().large(),
+        "live-start": lambda: _live().start(),
+        "live-growth": lambda: _live().growth(),
+        "live-soak": lambda: _live().soak(),
+    }
+    for name in wanted or [name for name in parts if name != "live-soak"]:
         print(yaml.safe_dump({name: rounded(parts[name]())}, sort_keys=False), flush=True)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from amodal_recon.api import Mapper, Settings, load_completer, open_recording
-from amodal_recon.completion.window import read_window
 from amodal_recon.completion.tiling import predict, window_centres
+from amodal_recon.completion.window import read_window
 from amodal_recon.geometry import poses
 from amodal_recon.mapping.guesses import write_guess
 from amodal_recon.mapping.meshing import Mesher

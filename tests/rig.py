@@ -131,8 +131,9 @@ class Rig:
             True,
             [],
         )
+        self.node.create_timer(0.1, lambda: None)  # so that the spinning can be stopped
         self._executor.add_node(self.node)
-        self._thread = threading.Thread(target=self._spin)
+        self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
 
     def __enter__(self):
@@ -145,7 +146,6 @@ class Rig:
                 process.stop()
             logs += process.log
         self._running = False
-        self._executor.wake()
         self._thread.join()
         self.node.destroy_node()
         rclpy.shutdown(context=self._context)
@@ -190,7 +190,7 @@ class Rig:
         until(is_ready, 180)
 
     def advertise(self, messages, reliable=True, wait=True):
-        """Make publishers for serialised messages, and wait until the new ones have a subscriber."""
+        """Make publishers for serialised messages, and wait for a subscriber to the new ones."""
         new = {topic: kind for _, topic, kind, _ in messages if topic not in self._publishers}
         for topic, kind in new.items():
             package, _, name = kind.split("/")

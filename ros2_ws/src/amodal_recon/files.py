@@ -1,6 +1,7 @@
 """Writing files so that they appear whole or not at all, and tensors with a format version."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -11,11 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
+
+READ_VALUES = 1 << 19
 
 
 @contextmanager
@@ -70,7 +74,27 @@ def write_arrays(
     """Save contiguous arrays as safetensors, a format that holds no code."""
     header = json.dumps({"format": kind, "version": version, **facts})
     with staged(path.parent) as scratch:
-        (scratch / path.name).write_bytes(save(arrays, {"amodal_recon": header}))
+        file = scratch / path.name
+        file.touch()
+        mode = file.stat().st_mode  # the library would leave it private
+        try:  # unlike `save`, this lets other threads run
+            save_file(arrays, file, {"amodal_recon": header})
+        except SafetensorError as error:
+            raise InputError(f"Cannot write {path.name}: {error}") from None
+        file.chmod(mode)
+
+
+def _read_array(file: Any, name: str) -> Array:
+    """A few rows at a time, since no other thread runs during a read."""
+    rows = file.get_slice(name)
+    count, *shape = rows.get_shape() or [0]
+    step = max(READ_VALUES // max(math.prod(shape), 1), 1)
+    if count <= step:
+        return file.get_tensor(name)
+    array = np.empty((count, *shape), rows[:1].dtype)
+    for start in range(0, count, step):
+        array[start : start + step] = rows[start : min(start + step, count)]
+    return array
 
 
 def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -81,7 +105,7 @@ def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Array], 
                 raise InputError(f"{path} is a {facts['format']} file, not a {kind} file.")
             if facts["version"] > version:
                 raise InputError(f"{path} was written by a newer release: upgrade amodal_recon.")
-            return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+            return {name: _read_array(file, name) for name in file.keys()}, facts  # noqa: SIM118
     except OSError:
         raise InputError(f"There is no readable {kind} file at {path}.") from None
     except (SafetensorError, KeyError, TypeError, ValueError):

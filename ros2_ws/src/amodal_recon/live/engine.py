@@ -66,7 +66,7 @@ class Engine:
         self._busy = False
 
     def step(self) -> None:
-        for topic, open_letter, arrived_s, clock_s in self.inbox.take(0 if self._busy else 0.02):
+        for topic, open_letter, _, arrived_s, clock_s in self.inbox.take(0 if self._busy else 0.02):
             try:
                 message = open_letter()
             except InputError as error:

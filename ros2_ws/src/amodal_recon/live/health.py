@@ -1,9 +1,8 @@
 """What the mapper says about itself."""
 
+import math
 import time
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from amodal_recon.live.engine import Engine
 from amodal_recon.live.settings import MAX_CELLS
@@ -32,7 +31,7 @@ class Monitor:
 
     def _rise(self, kind: str, name: str, count: int, now_s: float) -> tuple[int, bool]:
         """Since the last check; and whether the count rose lately."""
-        before, rose_s = self._counts.get((kind, name), (0, -np.inf))
+        before, rose_s = self._counts.get((kind, name), (0, -math.inf))
         rose_s = now_s if count > before else rose_s
         self._counts[kind, name] = count, rose_s
         return count - before, now_s - rose_s < RECENT_S
@@ -40,7 +39,7 @@ class Monitor:
     def check(self, has_completer: bool) -> Health:
         engine, intake, now_s = self._engine, self._engine.intake, time.monotonic()
         span_s, self._last_s = max(now_s - self._last_s, 1e-3), now_s
-        problems, values, mapping = intake.problems(now_s), {}, []
+        problems, values, mapping, overloaded = [], {}, [], set()
         for stream in intake.streams:
             topic = stream.topic
             for kind, counts in (
@@ -54,10 +53,12 @@ class Monitor:
                 if lately and kind == "fused":
                     mapping.append(topic)
                 if lately and kind == "dropped":
+                    overloaded.add(topic)
                     problems.append(
                         f"{topic} comes faster than it can be fused, so the oldest messages are "
                         "dropped: raise --voxel-size, or lower --max-range or the rate."
                     )
+        problems += intake.problems(now_s, overloaded)
         skipped = dict(engine.tally.skipped)
         problems += [why for why, n in skipped.items() if self._rise("skipped", why, n, now_s)[1]]
         problems += self._completer_problems(has_completer)
@@ -66,12 +67,12 @@ class Monitor:
                 f"The map spans over {MAX_CELLS:,} cells, so the grids show only the part around "
                 "the robot: set --window, or raise --voxel-size."
             )
-        latencies_ms = 1000 * np.array(engine.latencies_s.copy() or [np.nan])
+        latencies_s = sorted(engine.latencies_s.copy()) or [math.nan]
         values |= {
             "skipped": str(sum(skipped.values())),
             "queued": str(len(engine.inbox) + intake.synchroniser.waiting),
-            "latency ms, median": f"{np.median(latencies_ms):.0f}",
-            "latency ms, 95%": f"{np.quantile(latencies_ms, 0.95):.0f}",
+            "latency ms, median": f"{1000 * latencies_s[len(latencies_s) // 2]:.0f}",
+            "latency ms, 95%": f"{1000 * latencies_s[len(latencies_s) * 19 // 20]:.0f}",
             "completions": str(engine.requests.answered),
             "completion ms": f"{1000 * engine.requests.answer_s:.0f}",
         }

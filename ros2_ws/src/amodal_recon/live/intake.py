@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from amodal_recon.errors import InputError
+from amodal_recon.live.pulse import Pulse
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.sensors import streams as s
 from amodal_recon.sensors.frames import Frame, Jump
-from amodal_recon.sensors.headers import Message, stamp_of
+from amodal_recon.sensors.headers import Message
 from amodal_recon.sensors.localiser import Localiser, add_given_transforms, find_world
 from amodal_recon.sensors.synchroniser import Patience, Synchroniser
 from amodal_recon.sensors.tally import Tally
@@ -19,9 +20,8 @@ from amodal_recon.sensors.transforms import TransformBuffer, plain_name
 PATIENCE = Patience(least_s=0.0, most_s=3.0, messages=150)
 LISTEN_S = 0.4  # after a new topic is heard, for the same sensor's other topics and their rates
 ROOT_WAIT_S = 5.0  # for a map or odom frame
-SILENT_S = 2.0
+TF_WAIT_S = 2.0  # before a missing transform is a problem
 MAX_EARLY = 32  # messages of a topic that are kept until it can be used
-CLOCKS_DIFFER_S = 10.0
 
 
 def is_a(kind: str, *names: str) -> bool:
@@ -40,10 +40,9 @@ class Intake:
         self.synchroniser = Synchroniser([], self._localiser, settings, tally, patience=PATIENCE)
         self.streams: list[s.Stream] = []
         self.left_out: dict[str, str] = {}
-        self.clock_offsets_s: dict[str, float] = {}  # by topic: ROS time less its last stamp
         self._published: dict[str, str] = {}
         self._heard: dict[str, s.Topic] = {}
-        self._heard_s: dict[str, float] = {}
+        self._pulses: dict[str, Pulse] = defaultdict(Pulse)
         self._early: dict[str, deque[tuple[Message, float, float]]] = defaultdict(
             lambda: deque(maxlen=MAX_EARLY)
         )
@@ -83,8 +82,7 @@ class Intake:
             if topic not in self._heard:
                 self._heard[topic] = s.Topic(topic, kind, 1, message)
                 self._listen_until_s = arrived_s + LISTEN_S
-            self._heard_s[topic] = arrived_s
-            self.clock_offsets_s[topic] = clock_s - (stamp_of(message) or clock_s)
+            self._pulses[topic].note(message, arrived_s, clock_s)
             if kind != "CameraInfo" and not (self._fixed and topic in self._used):
                 is_range = topic in self._named or s.range_kind(self._heard[topic])
                 if is_range and topic not in self._unused:
@@ -109,10 +107,8 @@ class Intake:
         yield from self.synchroniser.release(now_s)
 
     def _choose_streams(self, now_s: float) -> None:
-        for name, early in self._early.items():
-            steps_s = np.diff([stamp_of(message) for message, *_ in early])
-            # The shortest step, since messages are lost while a subscription starts.
-            self._heard[name].count = round(1 / steps_s[steps_s > 0.004].min(initial=1))
+        for name in self._early:
+            self._heard[name].count = max(round(1 / self._pulses[name].period_s), 1)
         topics = {
             name: topic if name in self._published else replace(topic, count=0)
             for name, topic in self._heard.items()
@@ -151,8 +147,8 @@ class Intake:
             self._fixed = fixed
             self._localiser.start_in(fixed, upright)
 
-    def problems(self, now_s: float) -> list[str]:
-        """Why a sensor, or any, is not being mapped."""
+    def problems(self, now_s: float, overloaded: set[str]) -> list[str]:
+        """Why a sensor, or any, is not being mapped. We drop messages of those `overloaded`."""
         published, found = self._published, []
         found += [
             f"{name} has sent nothing yet." for name in self._named if name not in self._heard
@@ -170,17 +166,10 @@ class Intake:
                 + (f"; nothing arrives on {', '.join(silent[:8])}." if silent else ".")
             )
         for stream in self.streams:
-            silent_s = now_s - self._heard_s[stream.topic]
-            sensor = self._settings.sensor_frame or stream.frame
-            if silent_s > SILENT_S + 3 / self._heard[stream.topic].count:
-                found.append(f"{stream.topic} has been silent for {silent_s:.0f} s.")
-            elif not self._fixed and now_s > self._first_stream_s + SILENT_S:
-                world = self._settings.world_frame or "odom"
-                found.append(f"{stream.topic}: {self._tree.no_link(world, sensor)}")
-            if abs(offset_s := self.clock_offsets_s[stream.topic]) > CLOCKS_DIFFER_S:
-                found.append(
-                    f"The stamps of {stream.topic} are {abs(offset_s):.0f} s "
-                    f"{'behind' if offset_s > 0 else 'ahead of'} this node's clock: check "
-                    "use_sim_time, or the driver's timestamp setting."
-                )
+            faults = self._pulses[stream.topic].faults(now_s, stream.topic in overloaded)
+            found += [f"{stream.topic} {fault}" for fault in faults]
+            if not self._fixed and now_s > self._first_stream_s + TF_WAIT_S:
+                sensor = self._settings.sensor_frame or stream.frame
+                missing = self._tree.no_link(self._settings.world_frame or "odom", sensor)
+                found.append(f"{stream.topic}: {missing}")
         return found

@@ -1,6 +1,7 @@
 """What every node has: described and checked parameters, diagnostics, and a clean exit."""
 
 import difflib
+import gc
 import os
 import re
 import resource
@@ -124,6 +125,7 @@ class AmodalNode(Node):  # type: ignore[misc]
             self.failure = str(error) if isinstance(error, InputError) else traceback.format_exc()
             self.stopping = True
             return
+        gc.freeze()  # or each full collection walks the libraries for 70 ms
         self._stepped_s, self.is_ready = time.monotonic(), True
         while not self.stopping:
             try:

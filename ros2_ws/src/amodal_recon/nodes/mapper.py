@@ -130,7 +130,8 @@ class MapperNode(AmodalNode):
 
     def _receive(self, topic: str, kind: str, message: Any, data: bytes) -> None:
         clock_s = 1e-9 * self.get_clock().now().nanoseconds
-        letter = Letter(topic, partial(self._open, topic, message, data), time.monotonic(), clock_s)
+        opener = partial(self._open, topic, message, data)
+        letter = Letter(topic, opener, len(data), time.monotonic(), clock_s)
         self._engine.inbox.put(letter, is_measurement(kind))
 
     def _open(self, topic: str, kind: Any, data: bytes) -> Message:

@@ -54,7 +54,7 @@ class Subscriptions:
             name, kind, reliable, latched = key
             package, _, class_name = kind.split("/")
             message = getattr(import_module(f"{package}.msg"), class_name)
-            profile = QoSProfile(depth=10 if is_measurement(kind) else 200)
+            profile = QoSProfile(depth=30 if is_measurement(kind) else 200)
             if not reliable:
                 profile.reliability = ReliabilityPolicy.BEST_EFFORT
             if latched:

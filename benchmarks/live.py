@@ -1,0 +1,225 @@
+"""The nodes as processes, fed over DDS from this process, on the same cores."""
+
+import contextlib
+import copy
+import gc
+import io
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import building
+import feeds
+from amodal_recon.api import Mapper, Settings, open_recording
+from amodal_recon.live.live_map import LiveMap
+from amodal_recon.live.settings import MapperSettings
+from amodal_recon.live.warming import warm_mapper
+from amodal_recon.mapping.meshing import Mesher
+from rig import Rig, until
+
+SENSORS = {"camera": (30, "/camera/depth/image_raw"), "lidar": (10, "/points")}
+
+
+@contextmanager
+def _suite(**parameters):
+    warm_mapper()
+    gc.freeze()  # a full collection here would pause the robot
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stderr(io.StringIO()),
+        Rig(Path(folder)) as rig,
+    ):
+        rig.start("completer")
+        rig.start("mapper", **parameters)
+        yield rig
+
+
+def _usage(rig, samples):
+    samples.append(
+        [rig.value(key, node) for node in ("mapper", "completer") for key in ("CPU %", "memory MB")]
+    )
+
+
+def _summary(rig, samples, topic, sent):
+    time.sleep(2.5)
+    cpu, memory = np.mean(samples, axis=0)[::2], np.max(samples, axis=0)[1::2]
+    return {
+        "fused share": rig.value(f"{topic} fused") / sent,
+        "completions": rig.value("completions"),
+        **{
+            node: {"CPU %": cpu[i], "MB": memory[i]}
+            for i, node in enumerate(("mapper", "completer"))
+        },
+    }
+
+
+def drive(sensor, rooms=4, during=lambda rig, time_s: None, reliable=True, **parameters):
+    """Through the building, with a post that appears each second. All three grids are followed."""
+    (hz, topic), waiting, latencies_s, samples, sent = SENSORS[sensor], {}, [], [], 0
+    first = list(building.drive(sensor, hz, 0, 0))
+
+    def post_is_in(view, second):
+        x, y = building.post_at(second)
+        return np.any(
+            view.at([(x + 0.005, y + 0.05), (x + 0.005, y + 0.1), (x + 0.005, y + 0.15)]) == 100
+        )
+
+    def on_change(view):
+        for second in [second for second in list(waiting) if post_is_in(view, second)]:
+            latencies_s.append(time.monotonic() - waiting.pop(second))
+
+    with _suite(**parameters) as rig:
+        view = rig.watch("map", on_change=on_change)
+        rig.watch("completed_map"), rig.watch("risk")
+        rig.advertise(first, reliable)
+        start_s, epoch_s = time.monotonic(), round(time.time())
+        for room in range(rooms):
+            for time_s, name, _, data in building.drive(sensor, hz, room, epoch_s):
+                time.sleep(max(start_s + time_s - time.monotonic(), 0))
+                if name == topic and sent % hz == 0 and sent > hz:
+                    if not post_is_in(view, sent // hz):
+                        waiting[sent // hz] = time.monotonic()
+                    _usage(rig, samples)
+                    during(rig, time_s)
+                rig.publish(name, data)
+                sent += name == topic
+        found = _summary(rig, samples, topic, sent)
+    latencies_ms = 1000 * np.array(latencies_s + [99.0] * len(waiting))  # a post never shown
+    median, high, worst = np.quantile(latencies_ms, (0.5, 0.95, 1))
+    return {
+        **found,
+        "latency ms": {"posts": len(latencies_ms), "median": median, "95%": high, "worst": worst},
+    }
+
+
+def _real_load(folder, hz, topic):
+    messages, samples = feeds.from_folder(folder, hz, seconds=20), []
+    with _suite() as rig:
+        rig.watch("map"), rig.watch("completed_map"), rig.watch("risk")
+        rig.node.create_timer(1.0, lambda: rig.value(f"{topic} fused") and _usage(rig, samples))
+        rig.play(messages)
+        return _summary(rig, list(samples), topic, sum(each[1] == topic for each in messages))
+
+
+def load(data):
+    return {
+        "rgbd_redkitchen, 30 Hz": _real_load(
+            data / "rgbd_redkitchen", 30, "/camera/depth/image_raw"
+        ),
+        "lidar_kitti00, 10 Hz": _real_load(data / "lidar_kitti00", 10, "/points"),
+        **{f"building, {sensor}": drive(sensor, 6) for sensor in SENSORS},
+    }
+
+
+def large():
+    """On a loaded map of 106 x 106 m, and with each service called on the way."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {"load_path": str(building.write_map(Path(folder) / "large", 11, 11))}
+        found = {sensor: drive(sensor, 6, **paths) for sensor in SENSORS}
+        calls = {5: "save_map", 30: "load_map"}
+
+        def call(rig, time_s):
+            if name := calls.pop(round(time_s), None):
+                threading.Thread(target=rig.call, args=(name,)).start()
+
+        found["camera, saving and loading"] = drive(
+            "camera", 6, call, save_path=f"{folder}/saved", **paths
+        )
+    return found
+
+
+def start():
+    """Seconds from starting both nodes to the first map, with the robot already running."""
+    warm_mapper()
+    times_s = []
+    for _ in range(5):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.redirect_stderr(io.StringIO()),
+            Rig(Path(folder)) as rig,
+        ):
+            rig.start("simulated_robot")
+            view, start_s = rig.watch("map"), time.monotonic()
+            rig.start("mapper", wait=False), rig.start("completer", wait=False)
+            times_s.append(until(lambda view=view: view.wholes)[0][0] - start_s)
+    return {"median s": np.median(times_s), "worst s": max(times_s)}
+
+
+def equality(data):
+    found = {}
+    for name in ("rgbd_redkitchen", "bags/turtlebot4_corridor"):
+        mapper = Mapper()
+        with open_recording(data / name, Settings()) as recording:
+            for frame in recording.frames():
+                mapper.add(frame)
+        messages = (
+            feeds.from_bag(data / name) if "bags" in name else feeds.from_folder(data / name, 30)
+        )
+        with _suite() as rig:
+            view = rig.watch("map")
+            rig.play(messages)
+            time.sleep(2)
+            found[name] = view.agreement(mapper.grids())
+    return found
+
+
+def growth():
+    """Milliseconds in this process, for the same drive on maps of 1, 10 and 100 rooms in turn."""
+    settings, maps, times_s = MapperSettings(), {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for size in ((1, 1), (5, 2), (10, 10)):
+            live, mesher = (
+                LiveMap(settings, building.mapped(Path(folder) / "map", *size)),
+                Mesher(1),
+            )
+            live.refresh()
+            mesher.update(live.epoch.volume)
+            maps[np.prod(size)] = live, mesher
+    seen = building.frames("camera", 30)[:120]  # while the view stays within the first room
+    for frame in seen * 3:
+        frame = copy.copy(frame)
+        frame.colour, frame.base = None, building.base_at(frame.stamp_s)
+        for rooms, (live, mesher) in maps.items():
+            terrain, marks_s = live.epoch.keeper.terrain, [time.perf_counter()]
+            for stage in (
+                lambda: live.add(frame, "map"),  # noqa: B023
+                live.refresh,
+                lambda: terrain.accept(terrain.start_survey().run()),  # noqa: B023
+                lambda: mesher.update(live.epoch.volume),  # noqa: B023
+            ):
+                stage()
+                marks_s.append(time.perf_counter())
+            times_s.setdefault(rooms, []).append(np.diff(marks_s))
+    names = "frame", "grids", "ground", "mesh"
+    return {
+        f"{rooms * building.ROOM_M**2:.0f} m2": dict(
+            zip(names, 1000 * np.median(each, axis=0), strict=True)
+        )
+        for rooms, each in times_s.items()
+    }
+
+
+def soak(minutes=30):
+    """The camera through ever new rooms, with a window of 20 m and a viewer of the mesh."""
+    from visualization_msgs.msg import MarkerArray
+
+    memory = []
+
+    def note(rig, time_s):
+        if not memory:
+            rig.node.create_subscription(MarkerArray, "/amodal/mesh", lambda _: None, 10, raw=True)
+        memory.append((time_s // 300, rig.value("memory MB"), rig.value("memory MB", "completer")))
+
+    found, rows = drive("camera", 6 * minutes, note, window=20), np.array(memory)
+    for part in np.unique(rows[:, 0]):
+        mapper, completer = rows[rows[:, 0] == part, 1:].T
+        found[f"MB, minutes {5 * part:.0f} to {5 * part + 5:.0f}"] = {
+            "mapper, median": np.median(mapper),
+            "mapper, most": mapper.max(),
+            "completer, most": completer.max(),
+        }
+    return found
