@@ -19,7 +19,8 @@ from amodal_recon.live.live_map import LiveMap
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.live.warming import warm_mapper
 from amodal_recon.mapping.meshing import Mesher
-from rig import Rig, until
+from rig import Rig
+from waiting import until
 
 SENSORS = {"camera": (30, "/camera/depth/image_raw"), "lidar": (10, "/points")}
 

@@ -23,6 +23,7 @@ from std_srvs.srv import Trigger
 
 from amodal_recon.mapping.grids import Grids
 from messages import STORE
+from waiting import until
 
 _DOMAINS = itertools.count(os.getpid())
 
@@ -35,25 +36,14 @@ def qos(depth=10, reliable=True, latched=False):
     )
 
 
-def until(condition, timeout_s=30):
-    deadline_s = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, "it did not happen in time"
-        time.sleep(0.02)
-    return result
-
-
 def serialised(entries):
     """(seconds, topic, type, bytes) in order of time, from what `messages.write_bag` takes."""
-    return [
-        (
-            time_s,
-            topic,
-            message.__msgtype__,
-            bytes(STORE.serialize_cdr(message, message.__msgtype__)),
-        )
-        for time_s, topic, message in sorted(entries, key=lambda entry: entry[0])
-    ]
+
+    def pack(message):
+        return message.__msgtype__, bytes(STORE.serialize_cdr(message, message.__msgtype__))
+
+    packed = [entry if len(entry) == 4 else (*entry[:2], *pack(entry[2])) for entry in entries]
+    return sorted(packed, key=lambda entry: entry[0])
 
 
 class Process:
@@ -85,7 +75,7 @@ class GridView:
         info, at = grid.info, grid.info.origin.position
         values = np.frombuffer(grid.data, np.int8).reshape(info.height, info.width)
         assert grid.header.frame_id and values.size and info.origin.orientation.w == 1
-        self.frame, self.values = grid.header.frame_id, values
+        self.frame, self.stamp, self.values = grid.header.frame_id, grid.header.stamp, values
         self._grids = Grids((at.x, at.y), round(info.resolution, 6), values, values, values)
         self.wholes.append((time.monotonic(), values.shape, (at.x, at.y)))
         self._on_change(self)
@@ -190,8 +180,9 @@ class Rig:
         until(is_ready, 180)
 
     def advertise(self, messages, reliable=True, wait=True):
-        """Make publishers for serialised messages, and wait for a subscriber to the new ones."""
-        new = {topic: kind for _, topic, kind, _ in messages if topic not in self._publishers}
+        """Make publishers, and wait for a subscriber to the new ones, or to those named."""
+        new = {topic: kind for _, topic, kind, _ in serialised(messages)}
+        new = {topic: kind for topic, kind in new.items() if topic not in self._publishers}
         for topic, kind in new.items():
             package, _, name = kind.split("/")
             latched = topic.endswith("tf_static")
@@ -212,7 +203,7 @@ class Rig:
         self._publishers[topic].publish(data)
 
     def play(self, messages, speed=1.0, **options):
-        self.advertise(messages, **options)
+        self.advertise(messages := serialised(messages), **options)
         start_s = time.monotonic() - messages[0][0] / speed
         for time_s, topic, _, data in messages:
             time.sleep(max(start_s + time_s / speed - time.monotonic(), 0))

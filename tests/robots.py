@@ -82,3 +82,12 @@ def error_m(mapper, true_from_map=None):
     points = points if true_from_map is None else poses.transform(true_from_map, points)
     assert len(points) > 200
     return np.quantile(SCENE.distance_m(points, 0.5), 0.98)
+
+
+def seen_by(sensor, shape, time_s):
+    """One entry, from a robot that stands at the origin."""
+    if sensor == "camera":
+        depth = EXACT_CAMERA.look(shape.scene(), CAMERA_MOUNT, RNG).depth
+        return time_s, "/camera/depth/image_raw", m.image(depth, "16UC1", "camera_optical", time_s)
+    points = Lidar(1, 720).look(shape.scene(), LASER_MOUNT, RNG).points
+    return time_s, "/scan", m.scan(np.linalg.norm(points, axis=1), "laser", time_s)

@@ -30,4 +30,4 @@ def write_mesh(mesh: Mesh, path: Path) -> None:
         "end_header\n",
     ]
     with path.open("wb") as file:
-        file.writelines(["\n".join(header).encode(), vertices.tobytes(), faces.tobytes()])
+        file.writelines(["\n".join(header).encode(), vertices.data, faces.data])

@@ -10,10 +10,14 @@ from amodal_recon.export.ply import write_mesh
 from amodal_recon.files import staged
 from amodal_recon.live.live_map import LiveMap
 from amodal_recon.live.settings import MapperSettings
+from amodal_recon.mapping.blocks import SURFELS
 from amodal_recon.mapping.grids import make_grids
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.storage import FILE_NAME, load_volume, save_volume
 from amodal_recon.mapping.volume import Volume
+
+MESH = "mesh.ply"
+MAX_MESHED_SURFELS = 3_000_000  # a gigabyte to mesh, which a robot may not have to spare
 
 
 class Archive:
@@ -30,9 +34,9 @@ class Archive:
     def start_afresh(self) -> None:
         self._continued = set()
 
-    def save(self, volume: Volume, folder: Path) -> None:
+    def save(self, volume: Volume, folder: Path) -> str:
         """A volume there that this map does not carry on is kept, under the time of its saving."""
-        target = folder / FILE_NAME
+        target, is_meshed = folder / FILE_NAME, volume.blocks.counts[SURFELS] < MAX_MESHED_SURFELS
         try:
             with staged(folder) as scratch:
                 if target.is_file() and target.resolve() not in self._continued:
@@ -40,7 +44,11 @@ class Archive:
                     shutil.copyfile(target, scratch / f"volume-{saved}.safetensors")
                 save_volume(volume, scratch / FILE_NAME)
                 write_grids(make_grids(volume, self._settings), scratch)
-                write_mesh(Mesher(threads=1).mesh(volume), scratch / "mesh.ply")
+                if is_meshed:
+                    write_mesh(Mesher(threads=1).mesh(volume), scratch / MESH)
+            if not is_meshed:
+                (folder / MESH).unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
         self._continued.add(target.resolve())
+        return f"Saved the map in {folder}{'' if is_meshed else ', too large to be meshed here'}."

@@ -66,7 +66,9 @@ class Engine:
         self._busy = False
 
     def step(self) -> None:
-        for topic, open_letter, _, arrived_s, clock_s in self.inbox.take(0 if self._busy else 0.02):
+        for topic, kind, open_letter, _, arrived_s, clock_s in self.inbox.take(
+            0 if self._busy else 0.02
+        ):
             try:
                 message = open_letter()
             except InputError as error:
@@ -77,7 +79,7 @@ class Engine:
             elif isinstance(message, OtherMap):
                 self._other, self._stale = message, True
             else:
-                self._fuse(self.intake.add(topic, message, arrived_s, clock_s))
+                self._fuse(self.intake.add(topic, kind, message, arrived_s, clock_s))
         self._fuse(self.intake.release(time.monotonic()))
         self._publish_grids()
         if epoch := self.map.epoch:
@@ -197,8 +199,7 @@ class Engine:
             copy = yield from snapshot(live.epoch.volume)
         finally:
             live.may_crop = True
-        yield from self._elsewhere(lambda: self._archive.save(copy, folder))
-        return f"Saved the map in {folder}."
+        return (yield from self._elsewhere(lambda: self._archive.save(copy, folder)))
 
     def _load(self, path: Path) -> Job[str]:
         self.map = yield from self._elsewhere(lambda: self._archive.load(path))

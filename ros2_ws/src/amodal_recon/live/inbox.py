@@ -16,6 +16,7 @@ STALE_S = 0.15  # in overload, a measurement that waited this long gives way to 
 
 class Letter(NamedTuple):
     topic: str
+    type: str
     open: Callable[[], Message]  # put off, so that a dropped message costs nothing
     size: int  # bytes
     arrived_s: float  # time.monotonic

@@ -75,15 +75,14 @@ class Intake:
         return not (self._named or s.MADE_BY_A_MAPPER.search(name.lower()))
 
     def add(
-        self, topic: str, message: Message, arrived_s: float, clock_s: float
+        self, topic: str, kind: str, message: Message, arrived_s: float, clock_s: float
     ) -> Iterator[Frame | Jump]:
-        kind = type(message).__name__
-        if kind in s.SENSOR_TYPES:
+        if is_a(kind, *s.SENSOR_TYPES):
             if topic not in self._heard:
                 self._heard[topic] = s.Topic(topic, kind, 1, message)
                 self._listen_until_s = arrived_s + LISTEN_S
             self._pulses[topic].note(message, arrived_s, clock_s)
-            if kind != "CameraInfo" and not (self._fixed and topic in self._used):
+            if not is_a(kind, "CameraInfo") and not (self._fixed and topic in self._used):
                 is_range = topic in self._named or s.range_kind(self._heard[topic])
                 if is_range and topic not in self._unused:
                     self._early[topic].append((message, arrived_s, clock_s))

@@ -57,7 +57,7 @@ class Requests:
     def _note_changes(self, epoch: Epoch, now_s: float) -> None:
         volume, tiles = epoch.volume, epoch.keeper.terrain.tiles
         epoch.keeper.terrain.follow()
-        sensed = np.flatnonzero(volume.blocks.sensed[: volume.block_count] > self._revision)
+        sensed = volume.blocks_since(self._revision, volume.blocks.sensed)
         self._revision, tile_m = volume.revision, 8 * volume.voxel_m
         changed = np.zeros(tiles.count, bool)
         changed[tiles.of_blocks(sensed)] = True

@@ -28,6 +28,7 @@ TRAVEL = 9  # the odometer when last seen, metres
 COLUMNS = 10
 
 BLOCKS, PAGES, SURFELS, REVISION = range(4)  # entries of `counts`
+GROUP_BITS = 6
 
 
 class Blocks(NamedTuple):
@@ -37,6 +38,7 @@ class Blocks(NamedTuple):
     page: Array  # (blocks,) int32 row of `slots`; 0 for a block that never held a surface
     changed: Array  # (blocks,) int64 revision at which its surfaces last changed
     sensed: Array  # (blocks,) int64 revision at which a sensor last changed a voxel's state
+    stirred: Array  # (groups,) int64: the latest of those two in each group of blocks
     travel: Array  # (blocks,) float32 odometer at its last change
     slots: Array  # (pages, 512) int32 row of `surfels` for voxel 64 z + 8 y + x; 0 for none
     surfels: Array  # (surfels, COLUMNS) float32
@@ -102,7 +104,12 @@ def surface_word(blocks: Blocks, block: int, z: int) -> int:
 @inline
 def touch(blocks: Blocks, block: int) -> None:
     """Tell the block's readers that its surfaces changed."""
-    blocks.changed[block] = blocks.counts[REVISION]
+    blocks.changed[block] = blocks.stirred[block >> GROUP_BITS] = blocks.counts[REVISION]
+
+
+@inline
+def sense(blocks: Blocks, block: int) -> None:
+    blocks.sensed[block] = blocks.stirred[block >> GROUP_BITS] = blocks.counts[REVISION]
 
 
 @inline
@@ -129,7 +136,7 @@ def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
         blocks.masks[block, state, index >> 6] &= ~bit
     blocks.masks[block, source, index >> 6] |= bit
     if source == OBSERVED:
-        blocks.sensed[block] = blocks.counts[REVISION]
+        sense(blocks, block)
     slot = slot_of(blocks, block, index)
     for column in range(COLUMNS):
         blocks.surfels[slot, column] = 0
@@ -145,7 +152,8 @@ def see_through(blocks: Blocks, block: int, z: int, word: int) -> None:
     word &= ~(masks[block, OBSERVED, z] | masks[block, FREE, z])
     if word:
         masks[block, FREE, z] |= word
-        blocks.travel[block], blocks.sensed[block] = blocks.odometer[0], blocks.counts[REVISION]
+        blocks.travel[block] = blocks.odometer[0]
+        sense(blocks, block)
         if word & surface_word(blocks, block, z):
             masks[block, FITTED, z] &= ~word
             masks[block, PREDICTED, z] &= ~word

@@ -64,4 +64,6 @@ def _copy_blocks(old: b.Blocks, chosen: Array, new: b.Blocks) -> None:
             for state in range(4):
                 new.masks[block, state, z] = old.masks[source, state, z]
         new.changed[block], new.sensed[block] = old.changed[source], old.sensed[source]
+        group, latest = block >> b.GROUP_BITS, max(old.changed[source], old.sensed[source])
+        new.stirred[group] = max(new.stirred[group], latest)
         new.travel[block] = old.travel[source]

@@ -51,7 +51,8 @@ def write_guess(volume: Volume, guess: Guess) -> None:
 
 def forget_guesses(volume: Volume, source: State) -> None:
     blocks, count = volume.edit(), volume.block_count
-    blocks.changed[:count][blocks.masks[:count, source].any(axis=1)] = volume.revision
+    changed = np.flatnonzero(blocks.masks[:count, source].any(axis=1))
+    blocks.changed[changed] = blocks.stirred[changed >> b.GROUP_BITS] = volume.revision
     blocks.masks[:count, source] = 0
 
 

@@ -25,8 +25,7 @@ _SHARED = ((np.indices((SPAN,) * 3) - APRON) % CHUNK == CHUNK - 1).any(axis=0).r
 
 def changed_chunks(volume: Volume, revision: int) -> list[Cell]:
     """The chunks whose surfaces changed after a revision, the largest first."""
-    blocks, count = volume.blocks, volume.block_count
-    changed = blocks.cells[np.flatnonzero(blocks.changed[:count] > revision)]
+    changed = volume.blocks.cells[volume.blocks_since(revision, volume.blocks.changed)]
     # A block at a chunk's side reaches into the next chunk.
     corners = np.array(list(np.ndindex(2, 2, 2)), np.int32) * 2 - 1
     reached = ((changed[:, None] + corners) // CHUNK_BLOCKS).reshape(-1, 3)

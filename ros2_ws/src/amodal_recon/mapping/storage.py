@@ -25,13 +25,13 @@ _LAYOUT: dict[str, tuple[Any, ...]] = {
 
 
 def save_volume(volume: Volume, path: str | Path) -> None:
-    blocks, count, surfels = volume.blocks, volume.block_count, volume.surfels()
+    blocks, count, rows = volume.blocks, volume.block_count, volume.surfel_rows()
     arrays = {
         "cells": blocks.cells[:count],
         "masks": blocks.masks[:count],
         "travel": blocks.travel[:count],
-        "surfels": surfels.values,
-        "colours": surfels.colours,
+        "surfels": blocks.surfels.take(rows, axis=0),
+        "colours": blocks.colours.take(rows, axis=0),
         "track": np.array(volume.track, float).reshape(-1, len(Waypoint._fields)),
     }
     facts = {

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from amodal_recon.geometry.boxes import Box
-from amodal_recon.jit import Array
+from amodal_recon.jit import Array, kernel
 from amodal_recon.mapping import ground as g
 from amodal_recon.mapping.barriers import MAX_SHADOW_M, find_barriers
 from amodal_recon.mapping.columns import columns_of
@@ -73,7 +73,7 @@ class Terrain:
             **{name: np.zeros(0, bool) for name in _BY_TILE},
         }
         self._track_m = np.empty((0, len(Waypoint._fields)))
-        self._surveyed, self._revision = 0, volume.revision
+        self._waypoints, self._surveyed, self._revision = 0, 0, volume.revision
         self.follow()
 
     @property
@@ -88,20 +88,27 @@ class Terrain:
     def track_over(self, tiles: Array) -> Array:
         """The rows of the track in and around these tiles."""
         box = Box.around(self.tiles.cells[tiles]).padded(math.ceil(self.limits.metre / 4))
-        return self._track_m[box.holds(self._track_m[:, :2] * (self.limits.metre / 8))]
+        track_m, tile_m = self._track_m[: self._waypoints], 8 / self.limits.metre
+        rows = np.empty(len(track_m), np.int64)
+        x0, y0, x1, y1 = (edge * tile_m for edge in box)
+        return track_m[rows[: _list_within(track_m, x0, y0, x1, y1, rows)]]
 
     def follow(self) -> None:
         """Note what changed in the volume, and survey the tiles that are new."""
-        volume, stored, count = self.volume, self._stored, self.volume.block_count
-        known = max(len(self._track_m) - 1, 0)  # the last waypoint can still change
+        volume, stored = self.volume, self._stored
+        if volume.revision == self._revision and self._surveyed and self._waypoints:
+            return
+        known = max(self._waypoints - 1, 0)  # the last one can still change
         rows = np.reshape(volume.track[known:], (-1, len(Waypoint._fields)))
-        self._track_m = np.r_[self._track_m[:known], rows]
+        self._waypoints = len(volume.track)
+        self._track_m = with_room(self._track_m, self._waypoints)
+        self._track_m[known : self._waypoints] = rows
         self.highest_mount_m = np.fmax.reduce(rows[:, 2] - rows[:, 3], initial=self.highest_mount_m)
         self.tiles.extend()
         for name, values in stored.items():
             stored[name] = with_room(values, self.tiles.count)
         for revisions in (volume.blocks.changed, volume.blocks.sensed):
-            tiles = self.tiles.of_blocks(np.flatnonzero(revisions[:count] > self._revision))
+            tiles = self.tiles.of_blocks(volume.blocks_since(self._revision, revisions))
             stored["redraw"][tiles] = stored["resurvey"][tiles] = True
         new = np.arange(self._surveyed, self.tiles.count)
         self._surveyed, self._revision = self.tiles.count, volume.revision
@@ -142,5 +149,14 @@ class Terrain:
         old, self.tiles = self.tiles, Tiles(self.volume)
         kept = old.find(self.tiles.cells)
         self._stored = {name: values[kept] for name, values in self._stored.items()}
-        self._surveyed, self._track_m = self.tiles.count, self._track_m[:0]
+        self._surveyed, self._waypoints = self.tiles.count, 0
         self.follow()
+
+
+@kernel
+def _list_within(track_m: Array, x0: float, y0: float, x1: float, y1: float, rows: Array) -> int:
+    count = 0
+    for i in range(len(track_m)):
+        rows[count] = i
+        count += x0 <= track_m[i, 0] < x1 and y0 <= track_m[i, 1] < y1
+    return count

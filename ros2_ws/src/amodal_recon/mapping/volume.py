@@ -69,6 +69,7 @@ class Volume:
             page=np.zeros(1, np.int32),
             changed=np.zeros(1, np.int64),
             sensed=np.zeros(1, np.int64),
+            stirred=np.zeros(1, np.int64),
             travel=np.zeros(1, np.float32),
             slots=np.zeros((1, 512), np.int32),
             surfels=np.zeros((1, b.COLUMNS), np.float32),
@@ -109,10 +110,18 @@ class Volume:
                     grown[name][:used] = array[:used]
         if "cells" in grown:
             grown["table"] = number_cells(old.cells[: self.block_count], len(grown["cells"]))[0]
+            grown["stirred"] = np.zeros((len(grown["cells"]) >> b.GROUP_BITS) + 1, np.int64)
+            grown["stirred"][: len(old.stirred)] = old.stirred
         if grown:
             self.blocks = old._replace(**grown)
         self.blocks.counts[b.REVISION] += 1
         return self.blocks
+
+    def blocks_since(self, revision: int, stamps: Array) -> Array:
+        """The blocks whose entry in `blocks.changed` or `blocks.sensed` is after a revision."""
+        groups = np.flatnonzero(self.blocks.stirred > revision)
+        found = np.empty(len(groups) << b.GROUP_BITS, np.int64)
+        return found[: _list_later(stamps[: self.block_count], revision, groups, found)]
 
     def to_voxels(self, points_m: ArrayLike) -> Array:
         """(N, 3) world points in voxel units, checked to be within the grid's reach."""
@@ -133,6 +142,11 @@ class Volume:
         _read_states(self.blocks, points, states)
         return states
 
+    def surfel_rows(self) -> Array:
+        """The rows of `blocks.surfels` that are in use, by block."""
+        slots = np.empty(self.blocks.counts[b.SURFELS], np.int32)
+        return slots[: _list_surfels(self.blocks, np.empty((0, 3)), np.empty(0, np.uint8), slots)]
+
     def surfels(self) -> Surfels:
         most = int(self.blocks.counts[b.SURFELS])
         points, sources = np.empty((most, 3)), np.empty(most, np.uint8)
@@ -144,6 +158,16 @@ class Volume:
             self.blocks.surfels[slots[:count]],
             self.blocks.colours[slots[:count]],
         )
+
+
+@kernel
+def _list_later(stamps: Array, revision: int, groups: Array, found: Array) -> int:
+    count = 0
+    for group in groups:
+        for block in range(group << b.GROUP_BITS, min(group + 1 << b.GROUP_BITS, len(stamps))):
+            found[count] = block
+            count += stamps[block] > revision
+    return count
 
 
 @kernel
@@ -161,8 +185,9 @@ def _list_surfels(blocks: b.Blocks, points: Array, sources: Array, slots: Array)
             while word:
                 bit = b.lowest_bit(word)
                 word ^= 1 << bit
-                put(points, count, 0, b.point_of(blocks, block, 64 * z + bit))
-                sources[count] = b.state_of(blocks, block, 64 * z + bit)
+                if len(points):
+                    put(points, count, 0, b.point_of(blocks, block, 64 * z + bit))
+                    sources[count] = b.state_of(blocks, block, 64 * z + bit)
                 slots[count] = b.slot_of(blocks, block, 64 * z + bit)
                 count += 1
     return count

@@ -131,7 +131,7 @@ class MapperNode(AmodalNode):
     def _receive(self, topic: str, kind: str, message: Any, data: bytes) -> None:
         clock_s = 1e-9 * self.get_clock().now().nanoseconds
         opener = partial(self._open, topic, message, data)
-        letter = Letter(topic, opener, len(data), time.monotonic(), clock_s)
+        letter = Letter(topic, kind, opener, len(data), time.monotonic(), clock_s)
         self._engine.inbox.put(letter, is_measurement(kind))
 
     def _open(self, topic: str, kind: Any, data: bytes) -> Message:
