@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
 test: lint ros
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

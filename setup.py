@@ -49,6 +49,7 @@ setup(
             "import-linter",
             "mypy",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",

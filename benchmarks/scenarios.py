@@ -1,6 +1,7 @@
 """Simulated hazards, each scored from 0 to 1 on the `map` grid, with the least that will do."""
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -96,6 +97,41 @@ def table(seed) -> float:
     return float(np.mean(mapper.grids().at("map", top) == 100))
 
 
+def person(x, y) -> Shape:
+    """Round legs, and a wider body."""
+    shape, turns = Shape(), np.linspace(0, 2 * np.pi, 13)
+    for dy, radius, (low, high) in (
+        (-0.1, 0.07, (0, 0.85)),
+        (0.1, 0.07, (0, 0.85)),
+        (0, 0.2, (0.85, 1.7)),
+    ):
+        ring = np.c_[x + radius * np.cos(turns), y + dy + radius * np.sin(turns)]
+        for a, b in pairwise(ring):
+            shape.quad([(*a, low), (*b, low), (*b, high), (*a, high)])
+    return shape
+
+
+def passer_by(device, seed) -> float:
+    """The share of someone's path across the hall that is not occupied a second later.
+
+    They pause halfway. With an odd seed, the robot backs away meanwhile.
+    """
+    mapper, rng, (height, pitch) = (
+        Mapper(Settings(voxel_size=0.05)),
+        np.random.default_rng(seed),
+        MOUNTS[device],
+    )
+    x, speed = rng.uniform(1.6, 3.3), 0.15 * (seed % 2)
+    for time_s in np.arange(40) / 10:
+        shape = hall()
+        if 0.5 <= time_s < 3:
+            shape.add(person(x, np.interp(time_s, (0.5, 1.5, 2, 3), (-1.3, 0, 0, 1.3))).triangles)
+        body = poses.from_angles((speed * (4 - time_s) - 0.6, 0, height), pitch=pitch)
+        mapper.add(device.look(shape.scene(), body, rng))
+    path = np.mgrid[x - 0.25 : x + 0.25 : 0.05, -1.55:1.55:0.05].reshape(2, -1).T
+    return float(np.mean(mapper.grids().at("map", path) != 100))
+
+
 def seen_obstacles(device, seed, within_m=0.0) -> float:
     """The share of cells with a return from an obstacle in a furnished flat that are not free.
 
@@ -139,6 +175,9 @@ SCENARIOS = {
     "10% slope up": (partial(slope, 0.1), 0.98),
     "10% slope down": (partial(slope, -0.1), 0.98),
     "table over a laser": (table, 1),
+    "passer-by, camera": (partial(passer_by, CAMERA), 1),
+    "passer-by, lidar": (partial(passer_by, LIDAR), 1),
+    "passer-by, laser": (partial(passer_by, LASER), 1),
     "seen obstacles, camera": (partial(seen_obstacles, CAMERA), 0.98),
     "seen obstacles, lidar": (partial(seen_obstacles, LIDAR), 0.98),
     "seen obstacles or the next cell, camera": (partial(seen_obstacles, CAMERA, within_m=0.075), 1),

@@ -26,6 +26,7 @@ from messages import STORE
 from waiting import until
 
 _DOMAINS = itertools.count(os.getpid())
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw7")[2:])
 
 
 def qos(depth=10, reliable=True, latched=False):
@@ -110,7 +111,7 @@ class Rig:
     def __init__(self, folder):
         self.folder, self.processes, self.statuses, self._publishers = folder, [], {}, {}
         os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-        os.environ["ROS_DOMAIN_ID"] = str(20 + next(_DOMAINS) % 80)
+        os.environ["ROS_DOMAIN_ID"] = str(20 + 10 * (_WORKER % 8) + next(_DOMAINS) % 10)
         os.environ["ROS_LOG_DIR"] = str(folder / "log")
         self._context = rclpy.Context()
         rclpy.init(context=self._context, signal_handler_options=SignalHandlerOptions.NO)

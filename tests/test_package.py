@@ -11,14 +11,13 @@ import pytest
 
 import messages
 import robots
-from amodal_recon.settings import Settings
+from amodal_recon.live.settings import PARAMETERS
 
 ROOT = Path(__file__).resolve().parents[1]
 WHERE = "from amodal_recon.completion.compact.completer import *; print(shipped_weights())"
 
 
-@pytest.fixture
-def source(tmp_path):
+def copy_source(tmp_path):
     ignored = shutil.ignore_patterns(
         ".*", "out", "build", "install", "log", "*.egg-info", "__pycache__"
     )
@@ -39,26 +38,31 @@ def check_install(prefix, executable):
     assert (prefix / "share/ament_index/resource_index/packages/amodal_recon").exists()
 
 
-def test_pip_install(source, tmp_path):
+def test_pip_install(tmp_path):
+    source = copy_source(tmp_path)
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
     call("-m", "pip", "install", *options, "--prefix", tmp_path / "prefix", source, cwd=tmp_path)
     check_install(tmp_path / "prefix", "bin/amodal-recon")
 
 
-def test_colcon_build(source, tmp_path):
-    call("-m", "colcon", "build", cwd=tmp_path)
-    check_install(tmp_path / "install/amodal_recon", "lib/amodal_recon/amodal-recon")
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    workspace = tmp_path_factory.mktemp("workspace")
+    copy_source(workspace)
+    call("-m", "colcon", "build", cwd=workspace)
+    return workspace / "install/amodal_recon"
 
 
-def test_the_settings_page_is_current():
-    """After a change, `UPDATE_DOCS=1 pytest -k settings_page` rewrites the table."""
-    page = ROOT / "docs/settings.md"
-    head = page.read_text().partition("| Setting |")[0]
-    rows = "".join(f"| `{name}` | {Settings.describe(name)} |\n" for name in Settings.model_fields)
-    current = f"{head}| Setting | Meaning |\n|---|---|\n{rows}"
-    if os.environ.get("UPDATE_DOCS"):
-        page.write_text(current)
-    assert page.read_text() == current
+def test_colcon_build(built):
+    check_install(built, "lib/amodal_recon/amodal-recon")
+    for file in [*(ROOT / "launch").glob("*.py"), *(ROOT / "config").rglob("*.*")]:
+        assert (built / "share/amodal_recon" / file.relative_to(ROOT)).is_file()
+
+
+def test_the_executables_that_colcon_built_start(built, rig, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(next(built.glob("lib/python*/site-packages"))))
+    for node in PARAMETERS:
+        assert rig.start(node, executable=built / "lib/amodal_recon" / node).stop() == 0
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):

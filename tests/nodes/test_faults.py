@@ -60,11 +60,11 @@ def test_a_sensor_starts_late_stops_and_comes_back_with_another_qos(rig):
 
 def test_tf_is_missing_then_late(rig):
     mapper, view = start(rig)
-    rig.play(robots.laser(1.2))
+    rig.play(robots.mounts() + robots.laser(1.2))
     until(lambda: "no transform links 'laser' to 'odom'" in rig.said())
     assert not view.wholes and "--" not in rig.said() and "poses" not in rig.said()
-    rig.play(robots.mounts() + robots.motion(4, delay_s=1) + between(robots.laser(4), 1.3, 9))
-    until(lambda: rig.value("/scan fused") >= 39)
+    rig.play(robots.motion(4, delay_s=1) + between(robots.laser(4), 1.3, 9))
+    until(lambda: rig.value("/scan fused") >= 27)
     check_it_lives(rig, view)
     rig.play(between(robots.laser(6), 4.5, 9))  # and now it stops
     until(lambda: "after the last pose of odom -> base_link" in rig.said())

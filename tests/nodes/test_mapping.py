@@ -10,6 +10,7 @@ import messages as m
 import robots
 from amodal_recon.api import Mapper, Settings, State, load_volume, open_recording, save_volume
 from amodal_recon.geometry import poses
+from scenarios import person
 from waiting import until
 from worlds import CAMERA, EXACT_CAMERA, LASER, look, mapped, patch, room, sheet, turn_around
 
@@ -144,7 +145,7 @@ def test_a_person_who_walks_through_is_gone_within_a_second_of_frames(rig, senso
     entries += robots.camera(0)
     for t in np.arange(0, 5, 0.1):
         y = np.interp(t, (1, 2, 3, 4), (-0.9, 0, 0, 0.9))
-        shape = room().box((1.8, 2.1), (y - 0.2, y + 0.2), (0, 1.7)) if 1 <= t < 4 else room()
+        shape = room().add(person(1.95, y).triangles) if 1 <= t < 4 else room()
         entries.append(robots.seen_by(sensor, shape, t))
     rig.start("mapper")
     views, path = [rig.watch("map"), rig.watch("completed_map")], patch((1.7, 2.2), (-1.1, 1.1))

@@ -23,7 +23,7 @@ OFFSET = 0  # (3) within its voxel, 0 to 1
 NORMAL = 3  # (3) mean unit normal; an observed one faces the sensor
 WEIGHT = 6  # of the means
 STRENGTH = 7  # observed: misses that it will outlast; otherwise its probability
-THIN = 8  # share of its returns that had nothing beside them
+THIN = 8  # share of its returns that had nothing beside them; negative for a remnant
 TRAVEL = 9  # the odometer when last seen, metres
 COLUMNS = 10
 

@@ -136,6 +136,8 @@ def _misses(view: View, point: Vector, surfel: Array) -> float:
     margin, reading = 0.75 + view.noise * z * z, depth_at(view, u, v)
     if not reading > z + margin:
         return 0.0
+    if surfel[b.THIN] < 0 and surfel[b.NORMAL + 2] < 0.9:
+        return 1.0
     # The ray must end behind the surfel's plane, or skimming a floor would wear it away.
     normal = rotate(view.inverse, (surfel[b.NORMAL], surfel[b.NORMAL + 1], surfel[b.NORMAL + 2]))
     if reading < z + margin / max(abs(dot(unit(normal), point)) / z, 0.3):

@@ -14,9 +14,11 @@ from amodal_recon.jit import (
     together,
 )
 from amodal_recon.mapping import hits as h
+from amodal_recon.mapping.blocks import OBSERVED
 from amodal_recon.mapping.depth_carving import blocks_in_view, carve_blocks, open_blocks
 from amodal_recon.mapping.depth_hits import orient, sample_pixels
 from amodal_recon.mapping.depth_view import TILE, View, tile_ranges
+from amodal_recon.mapping.remnants import mark_remnants
 from amodal_recon.mapping.volume import Volume
 from amodal_recon.sensors.frames import DepthFrame
 
@@ -59,7 +61,11 @@ def fuse_depth(
             scratch = np.empty((5, 64), np.float32)
             carve_blocks(blocks, anchor, view, depth.ravel(), found[i:j], scratch)
 
-        spread(carve, open_blocks(blocks, cells, found), max(threads - 1, 1), 500)
+        count = open_blocks(blocks, cells, found)
+        paged = found[:count][blocks.page.take(found[:count]) > 0]
+        before = blocks.masks[paged, OBSERVED]
+        spread(carve, count, max(threads - 1, 1), 500)
+        mark_remnants(blocks, paged, before)
         return paint(binned.result())
 
     try:

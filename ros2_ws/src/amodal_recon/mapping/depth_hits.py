@@ -97,5 +97,7 @@ def orient(view: View, hits: Array, pixels: Array) -> None:
         around = _return_at(view, u, v - step), _return_at(view, u, v + step)
         normal, thin = h.surface_at(point, point, beside, around)
         put(hits, hit, h.NORMAL, rotate(view.pose, normal))
-        hits[hit, h.THIN] = thin
+        # At the image's border, the rest of the thing may be out of view.
+        inside = step <= min(u, v, view.depth.shape[1] - 1 - u, len(view.depth) - 1 - v)
+        hits[hit, h.THIN] = thin and inside
         hits[hit, h.WEIGHT] = min(hits[hit, h.WEIGHT], 3.0) / (3.0 + 9.0 * noise)

@@ -144,7 +144,8 @@ def _blend(blocks: b.Blocks, slot: int, hits: Array, hit: int, offset: Vector) -
         normal = scale(normal, -1.0)
     b.set_offset(blocks, slot, along(old_offset, sub(offset, old_offset), share))
     put(surfels, slot, b.NORMAL, along(old_normal, sub(normal, old_normal), share))
-    surfels[slot, b.THIN] += (hits[hit, THIN] - surfels[slot, b.THIN]) * share
+    thin = hits[hit, THIN] if surfels[slot, b.THIN] < 0 else surfels[slot, b.THIN]
+    surfels[slot, b.THIN] = max(thin + (hits[hit, THIN] - thin) * share, 0)
     surfels[slot, b.WEIGHT] = min(weight, MAX_WEIGHT)
     surfels[slot, b.STRENGTH] = min(surfels[slot, b.STRENGTH] + HIT_STRENGTH, MAX_STRENGTH)
     surfels[slot, b.TRAVEL] = blocks.odometer[0]

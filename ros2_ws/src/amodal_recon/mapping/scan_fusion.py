@@ -11,6 +11,7 @@ from amodal_recon.jit import Array, Vector, kernel, plain, spread, u64
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.panorama import INVALID, direction_bin, orient, panorama_of
+from amodal_recon.mapping.remnants import mark_remnants
 from amodal_recon.mapping.scan_misses import count_misses
 from amodal_recon.mapping.volume import Volume
 
@@ -91,12 +92,14 @@ def fuse_scan(
     found = np.concatenate(entered)
     found, radius = np.unique(found[blocks.page[found] > 0]), THIN_RADIUS_M / volume.voxel_m
     parts = max(min(threads, len(found) // 200), 1)  # dealt out: near blocks have more surfels
+    before = blocks.masks[found, b.OBSERVED]
     spread(
         lambda i, _: count_misses(blocks, anchor, panorama, found[i::parts].copy(), radius),
         parts,
         parts,
         1,
     )
+    mark_remnants(blocks, found, before)
     return hits, samples
 
 

@@ -11,6 +11,7 @@ from amodal_recon.mapping.panorama import Panorama, direction_bin
 
 # How near to a surfel, in voxels, a ray must pass to count in full.
 UPRIGHT_RADIUS, LEVEL_RADIUS = 0.6, 0.3
+REMNANT_MISS = 0.4  # what a ray that passes just beside a remnant counts for
 
 
 @inline
@@ -29,7 +30,9 @@ def _passing(start: Vector, end: Vector, point: Vector, normal: Vector) -> float
 
 
 @inline
-def _misses(panorama: Panorama, point: Vector, normal: Vector, radius: float) -> float:
+def _misses(
+    panorama: Panorama, point: Vector, normal: Vector, radius: float, is_remnant: bool
+) -> float:
     """A surfel is missed if a ray goes through it, and no return around it is as near as it is."""
     origin = position(panorama.poses[0])
     if len(panorama.poses) > 1:
@@ -51,11 +54,13 @@ def _misses(panorama: Panorama, point: Vector, normal: Vector, radius: float) ->
                 nearest = min(nearest, _passing(start, end, point, normal))
     if nearest > 0.75:
         return 0.0
-    for up in (-1, 1):  # the next rings may be far off, and still on the same thing
+    for up in range(
+        -1, -1 if is_remnant else 2, 2
+    ):  # the next rings may be far off, and still on the same thing
         other = sub(p.point_at(panorama, p.neighbour(panorama, at, up, 0, upwards + 1)), origin)
         if abs(math.sqrt(dot(other, other)) - length) < 1.5:
             return 0.0
-    return 1.0 if nearest < radius * radius else h.NEAR_MISS
+    return 1.0 if nearest < radius * radius else REMNANT_MISS if is_remnant else h.NEAR_MISS
 
 
 @kernel
@@ -70,9 +75,12 @@ def count_misses(
                 word ^= 1 << (index & 63)
                 slot = b.slot_of(blocks, block, index)
                 normal = unit(row(blocks.surfels, slot, b.NORMAL))
+                is_remnant = blocks.surfels[slot, b.THIN] < 0
+                if is_remnant and normal[2] < 0.9:
+                    normal = (1.0, 0.0, 0.0)  # any upright one: only ground is spared a skimming
                 radius = LEVEL_RADIUS if abs(normal[2]) > 0.7 else UPRIGHT_RADIUS
                 radius = thin_radius if blocks.surfels[slot, b.THIN] > 0.5 else radius
                 point = sub(b.point_of(blocks, block, index), anchor)
-                misses = _misses(panorama, point, normal, radius)
+                misses = _misses(panorama, point, normal, radius, is_remnant)
                 if misses:
                     b.weaken(blocks, block, index, misses)

@@ -82,7 +82,7 @@ class AmodalNode(Node):  # type: ignore[misc]
         given = {}
         for name, parameter in self.get_parameters_by_prefix("").items():
             if name in self._names:
-                given[name] = parameter.value
+                given[name] = "" if parameter.value is None else parameter.value  # from []
                 self.undeclare_parameter(name)
             elif near := difflib.get_close_matches(name, self._names, n=1, cutoff=0.8):
                 raise InputError(f"There is no parameter {name!r}; did you mean {near[0]!r}?")

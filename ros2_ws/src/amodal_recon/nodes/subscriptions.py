@@ -59,7 +59,7 @@ class Subscriptions:
                 profile.reliability = ReliabilityPolicy.BEST_EFFORT
             if latched:
                 profile.durability = DurabilityPolicy.TRANSIENT_LOCAL
-            callback = _one_argument(partial(self._receive, name, kind, message))
+            callback = partial(self._receive, name, kind, message)
             self._open[key] = self._node.create_subscription(
                 message, name, callback, profile, raw=True
             )
@@ -77,11 +77,6 @@ class Subscriptions:
             (name, kind, sure, True) for sure, kept in zip(reliable, latched, strict=True) if kept
         }
         return keys if all(latched) else {*keys, (name, kind, all(reliable), False)}
-
-
-def _one_argument(call: Callable[[bytes], None]) -> Callable[[bytes], None]:
-    """rclpy reads a callback's signature to decide what to pass."""
-    return lambda data: call(data)
 
 
 class Audience:
