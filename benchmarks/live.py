@@ -4,23 +4,32 @@ import contextlib
 import copy
 import gc
 import io
+import itertools
 import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import building
 import feeds
+import messages as m
+import robots
 from amodal_recon.api import Mapper, Settings, open_recording
+from amodal_recon.geometry import poses
 from amodal_recon.live.live_map import LiveMap
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.live.warming import warm_mapper
+from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.meshing import Mesher
-from rig import Rig
+from amodal_recon.sensors.frames import Jump
+from rig import Rig, serialised
+from scenarios import person
 from waiting import until
+from worlds import patch, room
 
 SENSORS = {"camera": (30, "/camera/depth/image_raw"), "lidar": (10, "/points")}
 
@@ -78,8 +87,8 @@ def drive(sensor, rooms=4, during=lambda rig, time_s: None, reliable=True, **par
         rig.watch("completed_map"), rig.watch("risk")
         rig.advertise(first, reliable)
         start_s, epoch_s = time.monotonic(), round(time.time())
-        for room in range(rooms):
-            for time_s, name, _, data in building.drive(sensor, hz, room, epoch_s):
+        for number in range(rooms):
+            for time_s, name, _, data in building.drive(sensor, hz, number, epoch_s):
                 time.sleep(max(start_s + time_s - time.monotonic(), 0))
                 if name == topic and sent % hz == 0 and sent > hz:
                     if not post_is_in(view, sent // hz):
@@ -202,6 +211,63 @@ def growth():
         )
         for rooms, each in times_s.items()
     }
+
+
+def jumps():
+    """Seconds for which mapping pauses when localisation jumps by 1 m and 20 degrees."""
+    warm_mapper()
+    jump, found = Jump(0, poses.from_angles((1, 0, 0), np.radians(20)), np.zeros(3), False), {}
+    for size, is_loaded in (((1, 1), False), ((5, 2), False), ((11, 11), False), ((11, 11), True)):
+        with tempfile.TemporaryDirectory() as folder:
+            live = LiveMap(MapperSettings(), building.mapped(Path(folder) / "map", *size))
+        for frame in building.frames("camera", 2):
+            live.add(frame, "map")
+        live.refresh()
+        start_s = time.perf_counter()
+        live.add(replace(jump, new_frame=not is_loaded), "map")  # a new frame moves all of it
+        live.refresh()
+        name = f"{np.prod(size) * building.ROOM_M**2:.0f} m2{', loaded' * is_loaded}"
+        found[name] = time.perf_counter() - start_s
+    return found
+
+
+def passer_by():
+    """Seconds until each grid has no sign of someone who stood before the camera, and left."""
+    times_s, path = {name: [] for name in NAMES}, patch((1.7, 2.3), (-0.25, 0.25))
+    scenes = [room().scene(), room().add(person(2, 0).triangles).scene()]
+    rng, camera = np.random.default_rng(0), building.CAMERA
+    depths = [
+        [camera.look(scene, robots.CAMERA_MOUNT, rng).depth for _ in range(10)] for scene in scenes
+    ]
+    entries = [
+        *robots.mounts(),
+        (0, "/camera/depth/camera_info", m.camera_info(camera.camera, "camera_optical")),
+    ]
+    entries += robots.motion(50, base=lambda _: np.eye(4))
+    for i in range(1500):  # five times: absent for 5 s, there for 2.5 s, absent for 2.5 s
+        depth = depths[150 <= i % 300 < 225][i % 10]
+        entries.append(
+            (i / 30, SENSORS["camera"][1], m.image(depth, "16UC1", "camera_optical", i / 30))
+        )
+    with _suite() as rig:
+        shown = {name: [] for name in NAMES}
+        for name in NAMES:
+            least = 60 if name == "risk" else 100
+            rig.watch(
+                name,
+                on_change=lambda view, name=name, least=least: shown[name].append(
+                    (time.monotonic(), np.any(view.at(path) >= least))
+                ),
+            )
+        messages = serialised(entries)
+        rig.advertise(messages)
+        start_s = time.monotonic()
+        rig.play(messages)
+    for name, left_s in itertools.product(NAMES, start_s + 7.5 + 10 * np.arange(4)):
+        seen = [row for row in shown[name] if row[0] < left_s + 7]
+        last = max((i for i, row in enumerate(seen) if row[1]), default=-1)
+        times_s[name].append(max(seen[last + 1][0] - left_s, 0) if last + 1 < len(seen) else 99)
+    return {name: max(each) for name, each in times_s.items()}
 
 
 def soak(minutes=30):

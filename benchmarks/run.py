@@ -62,6 +62,8 @@ def main(shared: Path, wanted: list[str]) -> None:
         "live-large": lambda: _live().large(),
         "live-start": lambda: _live().start(),
         "live-growth": lambda: _live().growth(),
+        "live-jumps": lambda: _live().jumps(),
+        "live-passer-by": lambda: _live().passer_by(),
         "live-soak": lambda: _live().soak(),
     }
     for name in wanted or [name for name in parts if name != "live-soak"]:

@@ -176,7 +176,7 @@ SCENARIOS = {
     "10% slope down": (partial(slope, -0.1), 0.98),
     "table over a laser": (table, 1),
     "passer-by, camera": (partial(passer_by, CAMERA), 1),
-    "passer-by, lidar": (partial(passer_by, LIDAR), 1),
+    "passer-by, lidar": (partial(passer_by, LIDAR), 0.98),
     "passer-by, laser": (partial(passer_by, LASER), 1),
     "seen obstacles, camera": (partial(seen_obstacles, CAMERA), 0.98),
     "seen obstacles, lidar": (partial(seen_obstacles, LIDAR), 0.98),

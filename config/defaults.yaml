@@ -63,7 +63,7 @@
     # completion_rate: 5.0
     ## Another map of the place, if one is published. `risk` covers it, and has no base cost where
     ## it is free.
-    # existing_map: /map
+    # existing_map: map
     ## How sensors are subscribed to: match, reliable or best_effort.
     # qos: match
     ## Subscribe to colour images, for the saved mesh.

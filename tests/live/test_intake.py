@@ -9,7 +9,11 @@ from amodal_recon.sensors.tally import Tally
 
 def run(entries, gone=(), **settings):
     """The intake and its frames, with their delays. `gone` topics lose their publisher at 2 s."""
-    intake, frames, published = Intake(MapperSettings(**settings), tally := Tally()), [], {}
+    intake, frames, published = (
+        Intake(MapperSettings(**settings).resolved("/"), tally := Tally()),
+        [],
+        {},
+    )
     for now_s, topic, message in sorted(entries, key=lambda entry: entry[0]):
         published = {**published, topic: message.__msgtype__}
         published = {k: v for k, v in published.items() if now_s < 2 or k not in gone}
@@ -62,3 +66,9 @@ def test_it_says_why_there_is_no_sensor():
     assert "nothing arrives on /points" in intake.problems(0, set())[0]
     assert not intake.announce({"/livox/lidar": "livox_ros_driver2/msg/CustomMsg"})
     assert "xfer_format: 0" in intake.problems(0, set())[0]
+
+
+def test_a_driver_that_starts_with_a_blank_message_is_still_mapped():
+    blank = (0.0, "/points", m.cloud(m.records(np.empty((0, 3))), ""))
+    later = [entry for entry in robots.lidar() if entry[0] > 1]
+    assert len(run([*robots.mounts(), *robots.motion(), blank, *later])[1]) == len(later)

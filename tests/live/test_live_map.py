@@ -154,3 +154,16 @@ def test_boxes_agree_with_sets_of_cells(rng):
         a, b = (Box(*rng.integers(-5, 10, 4).tolist()) for _ in range(2))
         assert (a & b).area == np.sum(a.holds(cells) & b.holds(cells))
         assert (a | b).area == Box.around(cells[a.holds(cells) | b.holds(cells)]).area
+
+
+def test_a_jump_moves_only_what_was_added_to_a_loaded_map():
+    frame = look(EXACT_CAMERA, room(), (0, 0, 1), pitch=0.3)
+    loaded = mapped([moved(frame, 0, y / 4) for y in range(8)]).volume
+    live = LiveMap(MapperSettings(), loaded)
+    feed(live, [moved(frame, 20)])
+    name, old = live.epoch.name, make_grids(loaded, Settings())
+    live.add(Jump(0, poses.from_angles((1, 0, 0)), np.array([20.0, 0, 1]), False), "map")
+    grids, places = settle(live), patch((0, 4), (-3, 5))
+    assert live.epoch.volume is loaded and live.epoch.name != name
+    assert grids.at("map", [(20.6, 0), (23.02, 0), (24.02, 0)]).tolist() == [-1, 0, 100]
+    assert np.all(grids.at("map", places) == old.at("map", places))

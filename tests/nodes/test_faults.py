@@ -149,7 +149,6 @@ def test_a_signal_saves_the_map_and_an_earlier_one_is_not_lost(rig, tmp_path):
         ({"voxel_sise": 0.1}, "did you mean 'voxel_size'"),
         ({"max_range": -1}, "max_range cannot be -1"),
         ({"load_path": "/no/such/map"}, "no readable volume"),
-        ({"load_path": "a", "save_path": "a", "window": 10}, "another save_path"),
     ],
 )
 def test_a_wrong_parameter_ends_in_one_sentence(rig, parameters, words):

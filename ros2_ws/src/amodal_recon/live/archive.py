@@ -28,7 +28,8 @@ class Archive:
     def load(self, path: Path) -> LiveMap:
         loaded = LiveMap(self._settings, load_volume(path))
         loaded.refresh()
-        self._continued = {(path / FILE_NAME if path.is_dir() else path).resolve()}
+        file = path / FILE_NAME if path.is_dir() else path
+        self._continued = set() if self._settings.window else {file.resolve()}
         return loaded
 
     def start_afresh(self) -> None:

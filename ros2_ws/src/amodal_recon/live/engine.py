@@ -109,9 +109,14 @@ class Engine:
     def _follow(self, jump: Jump) -> None:
         if self._loaded_from and self.map.travelled_m < FIRST_POSE_M and not jump.new_frame:
             self.tally.note("The first poses were wrong, so the map was loaded again.")
-            self.load(self._loaded_from)
+            self.load(self._loaded_from).add_done_callback(self._note_failure)
+            return
         self.map.add(jump, self.intake.world)
         self.map.refresh()
+
+    def _note_failure(self, outcome: Future[str]) -> None:
+        if error := outcome.exception():
+            self.tally.note(f"That failed, so the map has their marks: {error}")
 
     def _take_answer(self, answer: Answer) -> None:
         epoch = self.map.epoch

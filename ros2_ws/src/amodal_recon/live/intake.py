@@ -11,7 +11,7 @@ from amodal_recon.live.pulse import Pulse
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.sensors import streams as s
 from amodal_recon.sensors.frames import Frame, Jump
-from amodal_recon.sensors.headers import Message
+from amodal_recon.sensors.headers import Message, frame_of
 from amodal_recon.sensors.localiser import Localiser, add_given_transforms, find_world
 from amodal_recon.sensors.synchroniser import Patience, Synchroniser
 from amodal_recon.sensors.tally import Tally
@@ -29,11 +29,14 @@ def is_a(kind: str, *names: str) -> bool:
 
 
 class Intake:
-    """Times are time.monotonic. Only `announce` may be called from another thread."""
+    """Times are time.monotonic, and the settings' topics have full names.
+
+    Another thread may call `announce` and `problems`.
+    """
 
     def __init__(self, settings: MapperSettings, tally: Tally) -> None:
         self._settings, self._tally = settings, tally
-        self._named = ["/" + name.strip("/") for name in settings.topics]
+        self._named = settings.topics
         self._tree = TransformBuffer()
         add_given_transforms(self._tree, settings)
         self._localiser = Localiser(self._tree, settings, tally)
@@ -81,6 +84,8 @@ class Intake:
             if topic not in self._heard:
                 self._heard[topic] = s.Topic(topic, kind, 1, message)
                 self._listen_until_s = arrived_s + LISTEN_S
+            elif frame_of(message) != frame_of(self._heard[topic].first):
+                self._heard[topic].first, self._planned_for = message, None  # some start blank
             self._pulses[topic].note(message, arrived_s, clock_s)
             if not is_a(kind, "CameraInfo") and not (self._fixed and topic in self._used):
                 is_range = topic in self._named or s.range_kind(self._heard[topic])
@@ -112,7 +117,7 @@ class Intake:
             name: topic if name in self._published else replace(topic, count=0)
             for name, topic in self._heard.items()
         }
-        colour = "/" + (self._settings.colour_topic or "").strip("/")
+        colour = self._settings.colour_topic
         named = tuple(name for name in self._named if name in topics)
         heard = {"topics": named, "colour_topic": colour if colour in topics else None}
         try:

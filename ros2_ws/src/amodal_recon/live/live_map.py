@@ -89,6 +89,9 @@ class LiveMap:
             if self._world and mapper.frame == self._world:
                 mapper.add(frame)
                 self._world = mapper.volume.frame = world
+                if self._epoch and self._epoch.volume is mapper.volume:  # moved in place
+                    self._epoch = self._epoch._replace(name=secrets.token_hex(8))
+                    self._epoch.keeper.terrain.follow_new_track()
             return 0
         if mapper.frame not in (None, world):
             if self._given:

@@ -1,11 +1,11 @@
 """The nodes' parameters. Declarations, config/defaults.yaml and the reference come from here."""
 
+import posixpath
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from amodal_recon.errors import InputError
 from amodal_recon.settings import Checked, Settings
 
 MAX_CELLS = 1 << 26  # of a published grid: 410 m square at 5 cm
@@ -34,7 +34,7 @@ class MapperSettings(Settings):
         5.0, gt=0, le=50, description="The most windows a second that the completer is sent."
     )
     existing_map: str | None = Field(
-        "/map",
+        "map",
         description="Another map of the place, if one is published. `risk` covers it, and has no "
         "base cost where it is free.",
     )
@@ -54,16 +54,15 @@ class MapperSettings(Settings):
             if isinstance(values.get(name), str):
                 values[name] = Path(values[name]).expanduser().absolute()
         super().__init__(**values)
-        if self.window and self.load_path and self.save_path in self._loaded_from:
-            raise InputError(
-                "With a window, saving would replace the loaded map by a part of it: give another "
-                "save_path."
-            )
 
-    @property
-    def _loaded_from(self) -> tuple[Path, ...]:
-        path = self.load_path
-        return () if path is None else (path, path.parent) if path.is_file() else (path,)
+    def resolved(self, scope: str) -> "MapperSettings":
+        """With full topic names, for a robot whose namespace is `scope`, such as / or /left/."""
+        names = {
+            key: getattr(self, key) for key in ("colour_topic", "odometry_topic", "existing_map")
+        }
+        full = {key: posixpath.join(scope, name.rstrip("/")) for key, name in names.items() if name}
+        topics = tuple(posixpath.join(scope, name.rstrip("/")) for name in self.topics)
+        return self.model_copy(update={**full, "topics": topics})
 
 
 class CompleterSettings(Settings):

@@ -12,6 +12,7 @@ from amodal_recon.live.requests import Requests
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.mapping.guesses import Guess, write_guess
 from amodal_recon.mapping.meshing import Mesher
+from amodal_recon.mapping.reposing import Correction
 from amodal_recon.mapping.volume import State
 from amodal_recon.sensors.frames import ColourView, DepthFrame, Jump, ScanFrame
 from amodal_recon.sensors.rvl import decode_rvl
@@ -33,6 +34,9 @@ def warm_mapper() -> None:
         live.add(frame, "map")
         live.refresh()
     assert live.epoch
+    volume, shift = live.epoch.volume, poses.from_angles((0.1, 0, 0))
+    volume.track = [volume.track[0]._replace(travel=travel_m) for travel_m in (0, 1, 2)]
+    Correction(volume, Jump(0, shift, np.zeros(3), new_frame=False), settled_m=1.5).moved()
     up, region_m = np.array([[0.0, 0, 1]]), np.array([[-2.0] * 3, [2.0] * 3])
     write_guess(live.epoch.volume, Guess(State.PREDICTED, region_m, up, up, np.ones(1), 0.1))
     live.epoch.keeper.grids()

@@ -146,6 +146,16 @@ def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
 
 
 @inline
+def copy_surfel(old: Blocks, source: int, index: int, new: Blocks, block: int) -> None:
+    """Into the same voxel of another map's block, as an observed one."""
+    slot, was = claim(new, block, index, OBSERVED), slot_of(old, source, index)
+    for column in range(COLUMNS):
+        new.surfels[slot, column] = old.surfels[was, column]
+    for channel in range(4):
+        new.colours[slot, channel] = old.colours[was, channel]
+
+
+@inline
 def see_through(blocks: Blocks, block: int, z: int, word: int) -> None:
     """Mark voxels of one layer free, erasing guesses there. Observed surfaces stay."""
     masks = blocks.masks

@@ -56,11 +56,7 @@ def _copy_blocks(old: b.Blocks, chosen: Array, new: b.Blocks) -> None:
             while word:
                 index = 64 * z + b.lowest_bit(word)
                 word &= word - 1
-                slot, was = b.claim(new, block, index, b.OBSERVED), b.slot_of(old, source, index)
-                for column in range(b.COLUMNS):
-                    new.surfels[slot, column] = old.surfels[was, column]
-                for channel in range(4):
-                    new.colours[slot, channel] = old.colours[was, channel]
+                b.copy_surfel(old, source, index, new, block)
             for state in range(4):
                 new.masks[block, state, z] = old.masks[source, state, z]
         new.changed[block], new.sensed[block] = old.changed[source], old.sensed[source]

@@ -149,7 +149,12 @@ class Terrain:
         old, self.tiles = self.tiles, Tiles(self.volume)
         kept = old.find(self.tiles.cells)
         self._stored = {name: values[kept] for name, values in self._stored.items()}
-        self._surveyed, self._waypoints = self.tiles.count, 0
+        self._surveyed = self.tiles.count
+        self.follow_new_track()
+
+    def follow_new_track(self) -> None:
+        """After waypoints were moved or dropped."""
+        self._waypoints = 0
         self.follow()
 
 

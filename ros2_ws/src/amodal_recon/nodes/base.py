@@ -128,17 +128,19 @@ class AmodalNode(Node):  # type: ignore[misc]
         gc.freeze()  # or each full collection walks the libraries for 70 ms
         self._stepped_s, self.is_ready = time.monotonic(), True
         while not self.stopping:
-            try:
-                self.step()
-            except Exception as error:  # a robot is better off with its map than without the node
-                fault = f"An internal error was survived; please report it: {error!r}"
-                if kind_of(fault) not in self._logged_s and kind_of(self._fault[0]) != kind_of(
-                    fault
-                ):
-                    self.get_logger().error(traceback.format_exc())
-                self._fault = fault, time.monotonic()
-                time.sleep(0.01)
+            self.survive(self.step)
             self._stepped_s = time.monotonic()
+
+    def survive(self, work: Callable[[], None]) -> None:
+        """A robot is better off with its map and a fault than without the node."""
+        try:
+            work()
+        except Exception as error:
+            fault = f"An internal error was survived; please report it: {error!r}"
+            if kind_of(fault) not in (*self._logged_s, kind_of(self._fault[0])):
+                self.get_logger().error(traceback.format_exc())
+            self._fault = fault, time.monotonic()
+            time.sleep(0.01)
 
     def _report(self) -> None:
         now_s, cpu_s = time.monotonic(), time.process_time()
@@ -193,7 +195,7 @@ def run(make_node: Callable[[], AmodalNode]) -> None:
     worker.start()
     try:
         while not node.stopping:
-            executor.spin_once()
+            node.survive(executor.spin_once)
     finally:
         node.stopping = True
         if node.is_ready:

@@ -38,11 +38,13 @@ from amodal_recon.sensors.streams import SENSOR_TYPES
 class MapperNode(AmodalNode):
     def __init__(self) -> None:
         super().__init__("mapper")
-        self._engine, self.wants_mesh, self.wants_windows = (
-            Engine(self.settings, self),
-            False,
-            False,
+        # In /robot1/amodal, other robots' sensors are not ours.
+        self._scope = self.get_namespace().rpartition("/")[0] + "/"
+        self._named, self._guesses = (
+            self.settings.resolved(self._scope),
+            self.resolve_topic_name("guesses"),
         )
+        self._engine, self.wants_mesh, self.wants_windows = Engine(self._named, self), False, False
         self._monitor = Monitor(self._engine)
         publisher = self.create_publisher
         self._wholes = {name: publisher(OccupancyGrid, name, LATCHED) for name in NAMES}
@@ -52,10 +54,6 @@ class MapperNode(AmodalNode):
         watched = {**{name: self._wholes[name] for name in PATCHED}, "mesh": self._mesh}
         self._audiences = {name: Audience(self, each) for name, each in watched.items()}
         self._inputs = Subscriptions(self, self.settings.qos, self._receive)
-        # In /robot1/amodal, other robots' sensors are not ours.
-        self._scope = self.get_namespace().rpartition("/")[0] + "/"
-        self._guesses = self.resolve_topic_name("guesses")
-        self._named = {"/" + name.strip("/") for name in self.settings.topics}
         self.every(0.25, self._follow_graph)
         waiting = ReentrantCallbackGroup()  # so that a call that waits holds up no message
         for name, start in (
@@ -104,8 +102,8 @@ class MapperNode(AmodalNode):
             if topic in published:
                 wanted[topic] = published[topic]
         ours = {publisher.topic_name for publisher in self._wholes.values()}
-        for name in (self._guesses, self.settings.odometry_topic, self.settings.existing_map):
-            if name and (name := "/" + name.strip("/")) in published.keys() - ours:
+        for name in (self._guesses, self._named.odometry_topic, self._named.existing_map):
+            if name in published.keys() - ours:
                 wanted[name] = published[name]
         self._inputs.keep(wanted)
         for name in PATCHED:
@@ -121,11 +119,11 @@ class MapperNode(AmodalNode):
 
     def _matters(self, name: str, kind: str) -> bool:
         if is_a(kind, *SENSOR_TYPES, "CustomMsg"):
-            return name.startswith(self._scope) or bool(self._named)
+            return name.startswith(self._scope) or name == self._guesses or bool(self._named.topics)
         if kind == "nav_msgs/msg/OccupancyGrid":
-            return name.strip("/") == (self.settings.existing_map or "").strip("/")
+            return bool(name == self._named.existing_map)
         if kind == "nav_msgs/msg/Odometry":
-            return name.strip("/") == (self.settings.odometry_topic or "").strip("/")
+            return bool(name == self._named.odometry_topic)
         return kind == "tf2_msgs/msg/TFMessage"
 
     def _receive(self, topic: str, kind: str, message: Any, data: bytes) -> None:
