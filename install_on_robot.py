@@ -13,6 +13,11 @@ from pathlib import Path
 
 VENV = Path(".amodal_venv")
 LEAST_NUMPY = (1, 26)
+COMPILE = """
+from amodal_recon.live.warming import warm_mapper
+print("Compiling kernels")
+warm_mapper()
+"""
 
 
 def requirements(found: dict[str, str]) -> list[str]:
@@ -42,6 +47,7 @@ def main() -> None:
         [python, "-m", "pip", "install", *requirements(found)],
         # colcon writes its own Python into the executables, so it has to be this one.
         [python, "-m", "colcon", "build", "--packages-select", "amodal_recon"],
+        ["bash", "-c", '. install/local_setup.bash && "$0" -c "$1"', python, COMPILE],
     ):
         if subprocess.run(words, check=False).returncode:
             sys.exit(f"Error: This step failed: {' '.join(words[:4])}")

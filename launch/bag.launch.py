@@ -23,7 +23,7 @@ OUTPUTS = (
 )
 ARGUMENTS = {
     "rate": ("1.0", "The speed of playback."),
-    "delay": ("6", "Seconds for the nodes to start. The first start ever needs 60."),
+    "delay": ("6", "Seconds for the nodes to start; 60 if kernels have to be compiled."),
 }
 
 

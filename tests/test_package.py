@@ -12,6 +12,7 @@ import pytest
 import messages
 import robots
 from amodal_recon.live.settings import PARAMETERS
+from waiting import until
 
 ROOT = Path(__file__).resolve().parents[1]
 WHERE = "from amodal_recon.completion.compact.completer import *; print(shipped_weights())"
@@ -62,7 +63,11 @@ def test_colcon_build(built):
 def test_the_executables_that_colcon_built_start(built, rig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(next(built.glob("lib/python*/site-packages"))))
     for node in PARAMETERS:
-        assert rig.start(node, executable=built / "lib/amodal_recon" / node).stop() == 0
+        # This copy compiles anew. Only the completer is waited for, since it has weights to find.
+        file = built / "lib/amodal_recon" / node
+        process = rig.start(node, executable=file, wait=node == "completer")
+        until(lambda node=node: rig.said(node))
+        assert process.stop() == 0
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):

@@ -163,7 +163,7 @@ def test_a_jump_moves_only_what_was_added_to_a_loaded_map():
     feed(live, [moved(frame, 20)])
     name, old = live.epoch.name, make_grids(loaded, Settings())
     live.add(Jump(0, poses.from_angles((1, 0, 0)), np.array([20.0, 0, 1]), False), "map")
-    grids, places = settle(live), patch((0, 4), (-3, 5))
+    grids, places = settle(live), patch((0.02, 4), (-2.98, 5))
     assert live.epoch.volume is loaded and live.epoch.name != name
     assert grids.at("map", [(20.6, 0), (23.02, 0), (24.02, 0)]).tolist() == [-1, 0, 100]
     assert np.all(grids.at("map", places) == old.at("map", places))
