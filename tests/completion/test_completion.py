@@ -12,7 +12,7 @@ from amodal_recon.completion.window import TRUNCATION_M, Completion, read_window
 from amodal_recon.export.report import surface_m2
 from amodal_recon.files import read_arrays
 from amodal_recon.simulation.shapes import Shape
-from worlds import CAMERA, contents, look, mapped, room, turn_around
+from worlds import CAMERA, LASER, contents, look, mapped, room, turn_around
 
 CABINET = room().box((1.2, 1.7), (-0.5, 0.4), (0, 0.8))
 
@@ -106,3 +106,9 @@ def test_training_under_torchrun(tmp_path):
     subprocess.run([*command, "--steps", "2", "-o", tmp_path], check=True, timeout=240)
     facts = read_arrays(tmp_path / "compact.safetensors", "compact weights", 1)[1]
     assert (facts["workers"], facts["steps"]) == (2, 2)
+
+
+def test_nothing_is_predicted_from_a_lone_laser():
+    mapper = mapped([look(LASER, room().box((1, 1.5), (0, 1), (0, 0.8)), (0, 0, 0.25))])
+    mapper.complete(load_completer(mapper.settings))
+    assert np.all(mapper.volume.surfels().sources == State.OBSERVED)

@@ -3,6 +3,7 @@
 import threading
 import time
 
+import cv2
 import numpy as np
 import pytest
 
@@ -16,6 +17,16 @@ from worlds import CAMERA, EXACT_CAMERA, LASER, look, mapped, patch, room, sheet
 
 pytestmark = pytest.mark.usefixtures("ros")
 DEPTH = "/camera/depth/image_raw"
+
+
+def compressed(entry):
+    time_s, topic, image = entry
+    packed = (
+        bytes(12)
+        + cv2.imencode(".png", image.data.view("u2").reshape(image.height, -1))[1].tobytes()
+    )
+    message = m.compressed(packed, "16UC1; compressedDepth png", "camera_optical", time_s)
+    return time_s, f"{topic}/compressedDepth", message
 
 
 @pytest.mark.parametrize("name", ["rgbd_redkitchen", "bags/turtlebot4_corridor"])
@@ -72,22 +83,27 @@ def test_it_matches_best_effort_sensors_and_follows_simulated_time(rig):
     assert "clock" not in rig.said() and 0 <= view.stamp.sec - m.EPOCH_S <= 2
 
 
-def test_one_camera_on_three_topics_is_fused_once_and_no_guess_comes_back(rig, tmp_path):
-    import cv2
+def test_a_camera_that_sends_only_compressed_depth(rig):
+    entries = robots.mounts() + robots.motion()
+    entries += [compressed(entry) if entry[1] == DEPTH else entry for entry in robots.camera()]
+    rig.start("mapper")
+    view = rig.watch("map")
+    rig.play(entries)
+    replayed, _ = robots.replayed(m.write_bag(rig.folder / "bag", entries))
+    until(lambda: view.agreement(replayed.grids()) > 0.99, 10)
 
+
+def test_one_camera_on_three_topics_is_fused_once_and_no_guess_comes_back(rig, tmp_path):
     from amodal_recon.mapping.guesses import Answer
     from amodal_recon.nodes import voxels
 
     entries = robots.mounts() + robots.motion(3) + robots.camera(3)
     for t, _, image in [entry for entry in entries if entry[1] == DEPTH]:
         depth = image.data.view("u2").reshape(image.height, -1)
-        packed = bytes(12) + cv2.imencode(".png", depth)[1].tobytes()
-        form, points = "16UC1; compressedDepth png", EXACT_CAMERA.camera.rays() * depth[..., None]
+        points = EXACT_CAMERA.camera.rays() * depth[..., None]
         cloud = m.cloud(m.records(points.reshape(-1, 3) / 1000), "camera_optical", t)
         guess = m.cloud(m.records(sheet(3.6).points_m), "odom", t)
-        entries.append(
-            (t, f"{DEPTH}/compressedDepth", m.compressed(packed, form, "camera_optical", t))
-        )
+        entries.append(compressed((t, DEPTH, image)))
         entries += [(t, "/camera/depth/points", cloud), (t, "/amodal/predicted", guess)]
         old = voxels.from_answer(Answer("an earlier run", sheet(3.6)))
         fields = [
@@ -99,9 +115,12 @@ def test_one_camera_on_three_topics_is_fused_once_and_no_guess_comes_back(rig, t
         )
         entries += [(t, "/amodal/guesses", own), (t, "/renamed", own)]
     mapper = rig.start("mapper", save_path=str(tmp_path / "saved"))
-    rig.play(entries, wait={topic for _, topic, _ in entries} - {"/amodal/predicted"})
+    rig.play(
+        entries,
+        wait={topic for _, topic, _ in entries} - {"/amodal/predicted", f"{DEPTH}/compressedDepth"},
+    )
     until(lambda: rig.value(f"{DEPTH} fused") == 15)
-    assert mapper.log.count("Fusing") == 1 and mapper.log.count(f"the same sensor as {DEPTH}") == 2
+    assert mapper.log.count("Fusing") == 1 and mapper.log.count(f"the same sensor as {DEPTH}") == 1
     assert rig.listeners("/camera/depth/points") == rig.listeners("/renamed") == 0
     assert mapper.stop() == 0
     surfels = load_volume(tmp_path / "saved").surfels()

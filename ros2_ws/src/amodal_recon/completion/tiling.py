@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from amodal_recon.completion.ridges import ridges
-from amodal_recon.completion.window import CELL_M, LEVELS, SIDE, Completer, Window
+from amodal_recon.completion.window import CELL_M, GROUND_LEVEL, LEVELS, SIDE, Completer, Window
 from amodal_recon.jit import Array
 from amodal_recon.mapping.guesses import Guess
 from amodal_recon.mapping.terrain import Terrain
@@ -15,6 +15,7 @@ CORE = 44  # cells of a window that are kept; the rest is context
 CORE_M = CORE * CELL_M
 REACH_M = 1.5  # nothing is predicted further than this from a column with an observation
 LEAST_OCCUPIED = 30  # cells; with fewer, a prediction would be the network's prior alone
+LEAST_LEVELS = 4
 
 
 def window_centres(volume: Volume, settings: Settings) -> Array:
@@ -44,7 +45,10 @@ def cores_near(places_m: Array) -> Array:
 def predict(window: Window, completer: Completer) -> Guess:
     """The predicted surface in the core of a window."""
     points_m, normals, probabilities = np.empty((0, 3)), np.empty((0, 3)), np.empty(0)
-    if np.count_nonzero(window.occupied) >= LEAST_OCCUPIED:
+    levels = window.occupied.sum(axis=(0, 1))
+    # A 2D laser's slice says too little of a room: from it, the network blocks open corridors.
+    is_slice = np.count_nonzero(levels) < LEAST_LEVELS and not levels[int(GROUND_LEVEL)]
+    if levels.sum() >= LEAST_OCCUPIED and not is_slice:
         unseen = np.array(~(window.occupied | window.free).any(axis=2), np.uint8)
         wanted = cv2.distanceTransform(unseen, cv2.DIST_L2, 3) * CELL_M <= REACH_M
         rim = (SIDE - CORE) // 2 - 1

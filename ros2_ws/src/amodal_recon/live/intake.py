@@ -73,6 +73,9 @@ class Intake:
             return False
         if name in self._named or is_a(kind, "CameraInfo"):
             return True
+        # Drivers offer every codec beside a raw image, and log errors if the wrong one is heard.
+        if is_a(kind, "CompressedImage") and name.rpartition("/")[0] in self._published:
+            return name == self._settings.colour_topic
         if is_a(kind, *s.IMAGE_TYPES):
             return self._settings.colour or not self._named
         return not (self._named or s.MADE_BY_A_MAPPER.search(name.lower()))

@@ -36,7 +36,7 @@ STUCK_S = 5.0
 
 def reworded(text: str) -> str:
     """A message of the library's, with parameters in place of command options."""
-    text = re.sub(r"--([a-z-]+)", lambda found: f"`{found[1].replace('-', '_')}`", text)
+    text = re.sub(r"(?<= )--([a-z-]+)", lambda found: f"`{found[1].replace('-', '_')}`", text)
     return printable(re.sub(r", (add it with .*), or give `poses`", r", or \1", text)).replace(
         ", or give `poses`", ""
     )

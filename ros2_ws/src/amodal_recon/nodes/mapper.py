@@ -40,11 +40,10 @@ class MapperNode(AmodalNode):
         super().__init__("mapper")
         # In /robot1/amodal, other robots' sensors are not ours.
         self._scope = self.get_namespace().rpartition("/")[0] + "/"
-        self._named, self._guesses = (
-            self.settings.resolved(self._scope),
-            self.resolve_topic_name("guesses"),
-        )
-        self._engine, self.wants_mesh, self.wants_windows = Engine(self._named, self), False, False
+        self._named = self.settings.resolved(self._scope)
+        self._guesses = self.resolve_topic_name("guesses")
+        self.wants_mesh = self.wants_windows = False
+        self._engine = Engine(self._named, self)
         self._monitor = Monitor(self._engine)
         publisher = self.create_publisher
         self._wholes = {name: publisher(OccupancyGrid, name, LATCHED) for name in NAMES}
