@@ -12,6 +12,7 @@ import yaml
 
 from amodal_recon.live.settings import PARAMETERS
 from amodal_recon.settings import Settings
+from waiting import until
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each of these was found in the source of rclpy 3.3 (Humble). Check there before adding one.
@@ -80,7 +81,8 @@ def test_every_parameter_file_is_accepted_by_its_nodes(rig, tmp_path):
     runs = [(node, file) for node in PARAMETERS for file in (defaults, every)]
     runs += [("mapper", file) for file in (ROOT / "config/presets").iterdir()]
     for node, file in runs:
-        process = rig.start(node, "--params-file", file)
+        process = rig.start(node, "--params-file", file, wait=False)
+        until(lambda node=node: rig.said(node), 60)  # it speaks only once it has accepted them
         assert process.stop() == 0 and "parameter" not in process.log
 
 

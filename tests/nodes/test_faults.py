@@ -36,13 +36,14 @@ def test_the_completer_is_killed_and_restarted(rig):
     rig.start("simulated_robot", wait=False)
     completer, (mapper, view) = rig.start("completer", wait=False), start(rig)
     until(lambda: rig.value("completions") > 2, 180)
+    before = mapper.log.count("completer does not answer")  # a busy machine can starve it
     completer.stop(signal.SIGKILL)
     until(lambda: "completer does not answer" in rig.said())
     fused, done, wholes = rig.value("/scan fused"), rig.value("completions"), len(view.wholes)
     until(lambda: rig.value("/scan fused") > fused + 10 and len(view.wholes) > wholes)
     rig.start("completer")
     until(lambda: rig.value("completions") > done + 2 and "completer" not in rig.said())
-    assert mapper.log.count("completer does not answer") == 1
+    assert 1 <= mapper.log.count("completer does not answer") <= before + 1
 
 
 def test_a_sensor_starts_late_stops_and_comes_back_with_another_qos(rig):

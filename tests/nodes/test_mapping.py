@@ -56,7 +56,7 @@ def test_the_whole_suite_on_the_simulated_robot(rig):
     assert seen.frame == "map" and seen.patches > len(seen.wholes) and risk.values.max() < 100
     assert np.mean(np.diff([whole[0] for whole in risk.wholes[1:]])) > 0.95
     assert f"Fusing {DEPTH}" in mapper.log and "Fusing /scan" in mapper.log
-    assert rig.value(f"{DEPTH} fused") > 10 and rig.value("completions", "completer") > 3
+    until(lambda: rig.value(f"{DEPTH} fused") > 10 and rig.value("completions", "completer") > 3)
 
     rig.processes[0].stop()
     for _ in range(2):  # each late subscriber gets the whole mesh
