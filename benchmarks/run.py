@@ -59,6 +59,7 @@ def main(shared: Path, wanted: list[str]) -> None:
     parts |= {
         "live-equality": lambda: _live().equality(data),
         "live-load": lambda: _live().load(data),
+        "live-best-effort": lambda: _live().drive("lidar", reliable=False),
         "live-large": lambda: _live().large(),
         "live-start": lambda: _live().start(),
         "live-growth": lambda: _live().growth(),

@@ -167,3 +167,10 @@ def test_a_jump_moves_only_what_was_added_to_a_loaded_map():
     assert live.epoch.volume is loaded and live.epoch.name != name
     assert grids.at("map", [(20.6, 0), (23.02, 0), (24.02, 0)]).tolist() == [-1, 0, 100]
     assert np.all(grids.at("map", places) == old.at("map", places))
+
+
+def test_the_robot_never_leaves_a_small_window_of_large_voxels():
+    frame = look(EXACT_CAMERA, room(), (0, 0, 1), pitch=0.3)
+    live = LiveMap(MapperSettings(window=4, voxel_size=0.1))
+    for x in range(20):
+        assert feed(live, [moved(frame, x)]).at("map", (x + 3.02, 0)) == 100

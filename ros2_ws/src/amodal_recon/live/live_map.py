@@ -122,10 +122,7 @@ class LiveMap:
             return
         volume, epoch = self._mapper.volume, self._epoch
         if not epoch or epoch.volume is not volume:
-            # Each change of extent wipes Nav2's costmap, so the old one stays if it can.
-            old = epoch and (epoch.volume.frame, epoch.volume.voxel_m)
-            same = epoch and old == (volume.frame, volume.voxel_m)
-            epoch = self._begin(volume, epoch.keeper.canvas.box if epoch and same else Box())
+            epoch = self._begin(volume, self._box_to_keep(volume))
         keeper, canvas = epoch.keeper, epoch.keeper.canvas
         other = self.other if self.other and self.other.frame == volume.frame else None
         if volume.track:
@@ -139,6 +136,14 @@ class LiveMap:
             canvas.chart(np.broadcast_to(free, canvas.layers["charted"].shape))
             self._charted = (other, canvas.box) if other else None
         keeper.update()
+
+    def _box_to_keep(self, volume: Volume) -> Box:
+        """Each change of extent wipes Nav2's costmap, so the old one stays if it can."""
+        old = self._epoch
+        if not old or (old.volume.frame, old.volume.voxel_m) != (volume.frame, volume.voxel_m):
+            return Box()
+        box = old.keeper.canvas.box
+        return box if (box & self._around_robot(volume, 1)).area else Box()
 
     def _begin(self, volume: Volume, box: Box) -> Epoch:
         self._epoch = Epoch(secrets.token_hex(8), volume, GridKeeper(volume, self._settings))
@@ -169,16 +174,14 @@ class LiveMap:
         volume = epoch.volume
         side = min(math.ceil(side_m / (8 * volume.voxel_m)), math.isqrt(MAX_CELLS) // 8)
         if self.may_crop and self._recentre(epoch, side):
-            level, box = (
-                int(volume.track[-1].sensor_z // (8 * volume.voxel_m)),
-                epoch.keeper.canvas.box,
-            )
+            box = epoch.keeper.canvas.box
+            level = int(volume.track[-1].sensor_z // (8 * volume.voxel_m))
             crop(volume, box, range(level - box.width // 2, level + box.width // 2 + 1))
             epoch.keeper.terrain.follow_crop()
 
     def _recentre(self, epoch: Epoch, side: int) -> bool:
         """Move a square of about `side` tiles onto the robot, if that is far from its middle."""
-        box = self._around_robot(epoch.volume, -(-side // (2 * CHUNK_BLOCKS)))
+        box = self._around_robot(epoch.volume, max(math.ceil(side / (2 * CHUNK_BLOCKS)), 3))
         old = epoch.keeper.canvas.box
         # Whole chunks, and at least two, so that a robot on a border does not move it to and fro.
         moved = max(abs(edge) for edge in np.subtract(box, old)) > max(side // 8, CHUNK_BLOCKS)
