@@ -16,6 +16,7 @@ from amodal_recon.mapping import storage
 from amodal_recon.mapping.copying import crop
 from amodal_recon.simulation.devices import DepthCamera, Lidar
 from amodal_recon.simulation.shapes import Shape
+from rig import serialised
 
 ROOM_M, ROOM_BLOCKS, ROOM_S = 9.6, 24, 10
 CAMERA, LIDAR = DepthCamera(Camera.with_view(640, 480, 70)), Lidar(64, 1954, (-25, 15))
@@ -69,8 +70,6 @@ def frames(sensor, hz):
 
 @cache
 def _entries(sensor, hz):
-    from rig import serialised
-
     entries = []
     for frame in frames(sensor, hz):
         t = frame.stamp_s
@@ -98,8 +97,6 @@ def _entries(sensor, hz):
 
 def drive(sensor, hz, room, epoch_s):
     """Serialised messages for the drive through one room, with tf at 50 Hz, one at a time."""
-    from rig import serialised
-
     start_s = room * ROOM_S
     mount = MOUNTS[sensor] @ (poses.BODY_FROM_OPTICAL if sensor == "camera" else np.eye(4))
     links = (

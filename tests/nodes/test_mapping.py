@@ -206,9 +206,14 @@ def test_save_reset_and_load_while_mapping_goes_on(rig, tmp_path):
     until(lambda: view.agreement(saved) == 1)
 
     mapper.stop()
-    rig.start("mapper", load_path=folder)  # with no sensor, it still serves the map
+    rig.start(
+        "mapper", load_path=folder, save_path=folder
+    )  # with no sensor, it still serves the map
     late = rig.watch("map")
     until(lambda: late.agreement(saved) == 1)
+    before = (tmp_path / "saved/volume.safetensors").read_bytes()
+    assert rig.call("save_map").success and rig.call("save_map").success
+    assert (tmp_path / "saved/volume-previous.safetensors").read_bytes() == before
 
 
 def test_wrong_first_poses_do_not_spoil_a_loaded_map(rig, tmp_path):

@@ -66,9 +66,8 @@ class Engine:
         self._busy = False
 
     def step(self) -> None:
-        for topic, kind, open_letter, _, arrived_s, clock_s in self.inbox.take(
-            0 if self._busy else 0.02
-        ):
+        letters = self.inbox.take(0 if self._busy else 0.02)
+        for topic, kind, open_letter, _, arrived_s, clock_s in letters:
             try:
                 message = open_letter()
             except InputError as error:
@@ -144,11 +143,10 @@ class Engine:
         """On another thread: over a lidar's whole view it takes longer than a scan."""
         if self._survey and self._survey[2].done():
             (surveyed, started_s, result), self._survey = self._survey, None
-            self._survey_due_s = started_s + max(
-                SURVEY_EVERY_S, result.result().cost_s / SURVEY_SHARE
-            )
+            done = result.result()
+            self._survey_due_s = started_s + max(SURVEY_EVERY_S, done.cost_s / SURVEY_SHARE)
             if surveyed is epoch:
-                epoch.keeper.terrain.accept(result.result())
+                epoch.keeper.terrain.accept(done)
                 self._stale = True
         elif not self._survey and now_s >= self._survey_due_s:
             self._survey_due_s = now_s + SURVEY_EVERY_S
