@@ -1,10 +1,12 @@
 """The node executables as processes, and a robot and a Nav2 to talk to them, over real DDS."""
 
-import itertools
+import fcntl
 import os
+import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from importlib import import_module
@@ -25,8 +27,17 @@ from amodal_recon.mapping.grids import Grids
 from messages import STORE
 from waiting import until
 
-_DOMAINS = itertools.count(os.getpid())
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw7")[2:])
+
+def claim_domain():
+    """A DDS domain that no other rig on this machine uses, and the file that holds it."""
+    for domain in random.sample(range(20, 100), 80):
+        file = (Path(tempfile.gettempdir()) / f"amodal-domain-{os.getuid()}-{domain}").open("w")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return domain, file
+        except BlockingIOError:
+            file.close()
+    raise AssertionError("every DDS domain is taken")
 
 
 def qos(depth=10, reliable=True, latched=False):
@@ -111,7 +122,8 @@ class Rig:
     def __init__(self, folder):
         self.folder, self.processes, self.statuses, self._publishers = folder, [], {}, {}
         os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-        os.environ["ROS_DOMAIN_ID"] = str(20 + 10 * (_WORKER % 8) + next(_DOMAINS) % 10)
+        domain, self._claim = claim_domain()
+        os.environ["ROS_DOMAIN_ID"] = str(domain)
         os.environ["ROS_LOG_DIR"] = str(folder / "log")
         self._context = rclpy.Context()
         rclpy.init(context=self._context, signal_handler_options=SignalHandlerOptions.NO)
@@ -140,6 +152,7 @@ class Rig:
         self._thread.join()
         self.node.destroy_node()
         rclpy.shutdown(context=self._context)
+        self._claim.close()
         print(logs, file=sys.stderr)
         assert not self._errors and "Traceback" not in logs
 
