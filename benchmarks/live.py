@@ -59,6 +59,7 @@ def _summary(rig, samples, topic, sent):
     cpu, memory = np.mean(samples, axis=0)[::2], np.max(samples, axis=0)[1::2]
     return {
         "fused share": rig.value(f"{topic} fused") / sent,
+        "arrived share": rig.value(f"{topic} received") / sent,
         "completions": rig.value("completions"),
         **{
             node: {"CPU %": cpu[i], "MB": memory[i]}

@@ -26,7 +26,7 @@ from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.sensors.tally import Tally
 
 GRIDS_EVERY_S = 0.04
-SURVEY_EVERY_S, SURVEY_SHARE = 0.25, 0.15  # of one core, at most
+SURVEY_EVERY_S, SURVEY_SHARE = 0.25, 0.08  # of one core, at most
 SLICE_S = 0.005
 FIRST_POSE_M = 5.0  # a jump within this travel after loading says that all poses so far were wrong
 Result = TypeVar("Result")

@@ -71,6 +71,8 @@ class Subscriptions:
         if is_measurement(kind):
             chosen = all(reliable) if self._qos == "match" else self._qos == "reliable"
             return {(name, kind, chosen, False)}
+        if name.endswith("/tf"):  # a lost pose is bridged, but one being resent stalls all after it
+            return {(name, kind, False, False)}
         # What is sent once has to be had from each publisher, and may safely come twice.
         latched = [offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers]
         keys = {
