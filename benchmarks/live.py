@@ -60,6 +60,7 @@ def _summary(rig, samples, topic, sent):
     return {
         "fused share": rig.value(f"{topic} fused") / sent,
         "arrived share": rig.value(f"{topic} received") / sent,
+        "ms from arrival, 95% of the last 300 frames": rig.value("latency ms, 95%"),
         "completions": rig.value("completions"),
         **{
             node: {"CPU %": cpu[i], "MB": memory[i]}
