@@ -24,10 +24,6 @@ TF_WAIT_S = 2.0  # before a missing transform is a problem
 MAX_EARLY = 32  # messages of a topic that are kept until it can be used
 
 
-def is_a(kind: str, *names: str) -> bool:
-    return kind.rpartition("/")[2] in names
-
-
 class Intake:
     """Times are time.monotonic, and the settings' topics have full names.
 
@@ -69,28 +65,28 @@ class Intake:
         }
 
     def _is_worth_hearing(self, name: str, kind: str) -> bool:
-        if not (kind.startswith("sensor_msgs/") and is_a(kind, *s.SENSOR_TYPES)):
+        if not (kind.startswith("sensor_msgs/") and s.is_a(kind, *s.SENSOR_TYPES)):
             return False
-        if name in self._named or is_a(kind, "CameraInfo"):
+        if name in self._named or s.is_a(kind, "CameraInfo"):
             return True
         # Drivers offer every codec beside a raw image, and log errors if the wrong one is heard.
-        if is_a(kind, "CompressedImage") and name.rpartition("/")[0] in self._published:
+        if s.is_a(kind, "CompressedImage") and name.rpartition("/")[0] in self._published:
             return name == self._settings.colour_topic
-        if is_a(kind, *s.IMAGE_TYPES):
+        if s.is_a(kind, *s.IMAGE_TYPES):
             return self._settings.colour or not self._named
         return not (self._named or s.MADE_BY_A_MAPPER.search(name.lower()))
 
     def add(
         self, topic: str, kind: str, message: Message, arrived_s: float, clock_s: float
     ) -> Iterator[Frame | Jump]:
-        if is_a(kind, *s.SENSOR_TYPES):
+        if s.is_a(kind, *s.SENSOR_TYPES):
             if topic not in self._heard:
                 self._heard[topic] = s.Topic(topic, kind, 1, message)
                 self._listen_until_s = arrived_s + LISTEN_S
             elif frame_of(message) != frame_of(self._heard[topic].first):
                 self._heard[topic].first, self._planned_for = message, None  # some start blank
             self._pulses[topic].note(message, arrived_s, clock_s)
-            if not is_a(kind, "CameraInfo") and not (self._fixed and topic in self._used):
+            if s.is_measurement(kind) and not (self._fixed and topic in self._used):
                 is_range = topic in self._named or s.range_kind(self._heard[topic])
                 if is_range and topic not in self._unused:
                     self._early[topic].append((message, arrived_s, clock_s))
@@ -161,7 +157,7 @@ class Intake:
             f"{name} has sent nothing yet." for name in self._named if name not in self._heard
         ]
         if not (self._named or any(stream.kind == s.CLOUD for stream in self.streams)):
-            found += [s.LIVOX for kind in published.values() if is_a(kind, "CustomMsg")][:1]
+            found += [s.LIVOX for kind in published.values() if s.is_a(kind, "CustomMsg")][:1]
         if not (self.streams or found):
             silent = [
                 name

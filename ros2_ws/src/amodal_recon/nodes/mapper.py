@@ -22,7 +22,6 @@ from amodal_recon.live.engine import Engine
 from amodal_recon.live.grid_feed import PATCHED, Piece
 from amodal_recon.live.health import Health, Monitor
 from amodal_recon.live.inbox import Letter
-from amodal_recon.live.intake import is_a
 from amodal_recon.live.mesh_feed import Batch
 from amodal_recon.live.requests import Request
 from amodal_recon.live.warming import warm_mapper
@@ -30,9 +29,9 @@ from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.storage import FILE_NAME
 from amodal_recon.nodes import grids, markers, voxels
 from amodal_recon.nodes.base import LATCHED, AmodalNode, reworded
-from amodal_recon.nodes.subscriptions import Audience, Subscriptions, is_measurement
+from amodal_recon.nodes.subscriptions import Audience, Subscriptions
 from amodal_recon.sensors.headers import Message
-from amodal_recon.sensors.streams import SENSOR_TYPES
+from amodal_recon.sensors.streams import SENSOR_TYPES, is_a, is_measurement
 
 
 class MapperNode(AmodalNode):

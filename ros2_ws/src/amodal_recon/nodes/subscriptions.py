@@ -8,14 +8,9 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from amodal_recon.live.intake import is_a
-from amodal_recon.sensors.streams import SENSOR_TYPES
+from amodal_recon.sensors.streams import is_measurement
 
 Key = tuple[str, str, bool, bool]  # topic, type, reliable, latched
-
-
-def is_measurement(kind: str) -> bool:
-    return is_a(kind, *SENSOR_TYPES) and not is_a(kind, "CameraInfo")
 
 
 class Subscriptions:

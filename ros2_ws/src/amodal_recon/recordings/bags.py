@@ -23,7 +23,7 @@ class Bag(Recording):
         self.survey.duration_s = files.end_s - files.start_s
         self.survey.topics = sorted(topics.values(), key=lambda topic: topic.name)
         for topic in topics.values():
-            if topic.type.rpartition("/")[2] in (*s.SENSOR_TYPES, "Odometry"):
+            if s.is_a(topic.type, *s.SENSOR_TYPES, "Odometry"):
                 topic.first = next(files.messages([topic.name], 20), (0, None))[1]
         self._poses = BagPoses(files, settings, tally)
         self._localiser = Localiser(self._poses.buffer, settings, tally)

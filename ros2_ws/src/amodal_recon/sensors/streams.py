@@ -27,6 +27,15 @@ _NOT_DEPTH = re.compile(r"(^|[/_])(ir|infra\w*|nearir|conf\w*|disparity|amplitud
 _LIDAR_IMAGE = re.compile(r"(range|signal|reflec\w*|intensity|noise)_image")
 
 
+def is_a(kind: str, *names: str) -> bool:
+    """Whether a type such as sensor_msgs/msg/Image has one of these names."""
+    return kind.rpartition("/")[2] in names
+
+
+def is_measurement(kind: str) -> bool:
+    return is_a(kind, *SENSOR_TYPES) and not is_a(kind, "CameraInfo")
+
+
 @dataclass
 class Topic:
     name: str
@@ -35,7 +44,7 @@ class Topic:
     first: Message = field(default=None, repr=False)  # read for sensor types only
 
     def is_a(self, *types: str) -> bool:
-        return self.first is not None and self.type.rpartition("/")[2] in types
+        return self.first is not None and is_a(self.type, *types)
 
 
 @dataclass
