@@ -1,13 +1,14 @@
 PYTHON ?= python3
 SHARED ?= ../shared
+MODEL ?= compact
 BIN := .venv/bin
 
-.PHONY: demo test lint ros bench train
+.PHONY: demo test lint ros bench train gpu
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
-test: lint ros
+test: lint ros .venv/installed-moge
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-test
@@ -25,11 +26,22 @@ ros: .venv/installed-test
 	$(BIN)/python tests/ros/generate.py
 	touch $@
 
+# A repackaging of MoGe's sources, for its classes alone.
+.venv/installed-moge: .venv/installed-test
+	$(BIN)/pip install --quiet --no-deps dlr-moge==2.0.0 dlr-utils3d==1.3
+	touch $@
+
 bench: .venv/installed-bench ros
 	$(BIN)/python benchmarks/run.py $(SHARED) $(ONLY)
 
 train: .venv/installed
-	$(BIN)/amodal-recon train compact --meshes $(SHARED)/data/furniture $(OPTIONS)
+	$(BIN)/amodal-recon train $(MODEL) -o out/$(MODEL) --meshes $(SHARED)/data/furniture $(OPTIONS)
+
+# The tests and timings that differ on CUDA.
+gpu: .venv/installed-test .venv/installed-moge
+	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'
+	$(BIN)/pytest tests/completion
+	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

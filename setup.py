@@ -46,14 +46,17 @@ setup(
             "colcon-python-setup-py",
             "colcon-recursive-crawl",
             "colcon-ros",
+            "huggingface_hub",
             "import-linter",
             "mypy",
+            "pillow",
             "pytest",
             "pytest-xdist",
             "ruff",
             "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",
         ],
+        "volfill": ["huggingface_hub", "pillow"],  # and MoGe, which is not on PyPI
         "bench": ["octomap-python", "open3d", "trimesh"],
     },
     entry_points={

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import yaml
 
+import completers
 import corridor
+import lethal
+import navigation
 import processes
 import quality
+import released
 import speed
 from scenarios import SCENARIOS
 
@@ -23,7 +27,6 @@ def speeds(data: Path, threads: int) -> dict:
             for voxel_m in (0.05, 0.02)
         },
         **{name: speed.lidar(data / name, threads) for name in ("lidar_kitti00", "lidar_hall")},
-        "one completion": speed.completion(data / "rgbd_redkitchen", threads),
     }
 
 
@@ -36,7 +39,7 @@ def _live():
 def rounded(value):
     if isinstance(value, dict):
         return {key: rounded(item) for key, item in value.items()}
-    return float(f"{value:.4g}")
+    return float(f"{float(value):.4g}")
 
 
 def main(shared: Path, wanted: list[str]) -> None:
@@ -51,10 +54,21 @@ def main(shared: Path, wanted: list[str]) -> None:
         "hazards": lambda: {
             name: min(map(measure, range(SEEDS))) for name, (measure, _) in SCENARIOS.items()
         },
-        "completion": lambda: {
-            "real": quality.real_completion(shared),
-            "simulated": quality.simulated_completion(),
+        "completion": lambda: {name: completers.real(shared, name) for name in completers.SHIPPED},
+        "paper-measures": lambda: completers.paper_measures(data),
+        "sampling": completers.sampling,
+        "reliability": lambda: completers.reliability(data),
+        "lethal": lambda: lethal.measure(data),
+        "navigation": navigation.measure,
+        "completion-speed": lambda: {
+            **{
+                f"compact, {n} threads": speed.completion(data / "rgbd_redkitchen", n)
+                for n in (1, 2)
+            },
+            "volfill-small, s": completers.view_seconds(data),
+            "visible field": released.visible(data),
         },
+        "released": lambda: released.measure(shared),
     }
     parts |= {
         "live-equality": lambda: _live().equality(data),

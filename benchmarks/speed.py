@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from amodal_recon.api import Mapper, Settings, load_completer, open_recording
-from amodal_recon.completion.tiling import predict, window_centres
+from amodal_recon.completion.cores import window_centres
+from amodal_recon.completion.prediction import predict
 from amodal_recon.completion.window import read_window
 from amodal_recon.geometry import poses
 from amodal_recon.mapping.guesses import write_guess
@@ -102,7 +103,7 @@ def completion(path: Path, threads: int) -> dict:
     times = race(
         *(
             lambda centre=centre: write_guess(
-                volume, predict(read_window(volume, *centre), completer)
+                volume, *predict(read_window(volume, *centre), completer)
             )
             for centre in window_centres(volume, mapper.settings)
         )

@@ -27,7 +27,8 @@
     # max_slope: 0.25
     ## The cost in `risk` of a cell of which nothing is known.
     # unknown_risk: 30
-    ## Range topics to fuse, comma-separated. Default: one for each sensor.
+    ## Range topics to fuse, comma-separated, or a lone colour camera for volfill. Default: one for
+    ## each sensor.
     # topics: ""
     ## The image topic that colours the map. Default: each camera's own.
     # colour_topic: ""
@@ -75,10 +76,18 @@
 
 /**/completer:
   ros__parameters:
-    ## What predicts hidden surfaces: compact or none.
+    ## What predicts hidden surfaces: compact, volfill, volfill-small or none.
     completer: compact
-    ## Weights to use in place of the shipped ones.
+    ## A file of weights in place of the shipped ones; for volfill, also a folder of the released
+    ## files in place of the hub.
     # weights: ""
+    ## Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 for volfill, 8
+    ## for volfill-small.
+    # samples: ""
+    ## Steps of VolFill's sampler. Default: 50 for volfill, 4 for volfill-small.
+    # sampling_steps: ""
+    ## The same seed gives the same samples.
+    # seed: 0
     ## CPU threads.
     # threads: 1
 

@@ -22,7 +22,7 @@ ARGUMENTS = {
     "preset": ("", f"Parameters for a sensor: {', '.join(PRESETS)}."),
     "params_file": ("", "Your parameters, which override the preset's."),
     "use_sim_time": ("", "true to follow /clock."),
-    "completer": ("", "compact; or none, also when it runs on another computer."),
+    "completer": ("", "compact, volfill or volfill-small; none also if it runs elsewhere."),
     "nav2": ("false", "true to announce the masks that config/nav2_*.yaml use."),
     "rviz": ("false", "true to open RViz."),
     "simulate": ("false", "true to add a simulated robot."),

@@ -7,7 +7,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 PARAMETERS = {
-    "completer": ("compact", "What predicts hidden surfaces."),
+    "completer": ("compact", "compact, volfill or volfill-small."),
     "weights": ("", "Weights to use in place of the shipped ones."),
     "threads": ("4", "CPU threads."),
 }

@@ -49,3 +49,9 @@ def data():
     if not folder.is_dir():
         pytest.skip("needs the real recordings in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def with_moge():
+    if not find_spec("moge"):
+        pytest.skip("needs MoGe's classes, which `make test` installs")

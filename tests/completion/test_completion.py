@@ -1,16 +1,16 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from amodal_recon.api import InputError, Settings, State, load_completer, train
-from amodal_recon.completion.compact.completer import shipped_weights
-from amodal_recon.completion.ridges import ridges
-from amodal_recon.completion.window import TRUNCATION_M, Completion, read_window
+from amodal_recon.api import InputError, Settings, State, Volume, load_completer
+from amodal_recon.completion.fields import Completion, Lattice
+from amodal_recon.completion.weights import shipped_weights
+from amodal_recon.completion.window import read_window
 from amodal_recon.export.report import surface_m2
-from amodal_recon.files import read_arrays
+from amodal_recon.files import read_arrays, write_arrays
+from amodal_recon.geometry import poses
+from amodal_recon.mapping.guesses import Guess, write_guess
+from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.simulation.shapes import Shape
 from worlds import CAMERA, LASER, contents, look, mapped, room, turn_around
 
@@ -25,25 +25,37 @@ def completer():
 def test_a_window_tells_occupied_free_and_unknown_apart():
     volume = mapped(turn_around(CABINET)).volume
     window = read_window(volume, 0.7, 0.1, 0)
-    centres = window.centres_m()
+    centres = window.lattice.centres_m()
     assert CABINET.scene().distance_m(centres[window.occupied > 0], 1).max() < 0.11
     assert np.mean(volume.states(centres[window.free == 2]) == State.FREE) > 0.995
     inside = np.all(np.abs(centres - (1.45, 0, 0.4)) < 0.15, axis=-1)
     assert window.free.sum() > 20_000 and not (window.free | window.occupied)[inside].any()
 
 
-def test_ridges_are_single_sheets_in_the_right_place(rng):
-    for _ in range(5):
-        normal = rng.normal(size=3)
-        normal /= np.linalg.norm(normal)
-        y, x, z = (np.indices((64, 64, 32)) + 0.5) * 0.08
-        distance = np.abs((np.stack([x, y, z], axis=-1) - (2.5, 2.5, 1.2)) @ normal).astype("f4")
-        field = Completion(np.minimum(distance, TRUNCATION_M), np.exp(-((distance / 0.12) ** 2)))
-        points, normals, _ = ridges(field, np.ones((64, 64), bool))
-        inner = np.all((points > 0.2) & (points < (4.9, 4.9, 2.3)), axis=1)
-        assert inner.sum() > 1000
-        assert np.abs((points[inner] - (2.5, 2.5, 1.2)) @ normal).max() < 0.03
-        assert np.abs(normals[inner] @ normal).min() > 0.9
+@pytest.mark.parametrize("yaw", [-0.6, 0.2, 1.3])
+def test_a_window_is_square_to_the_walls(yaw):
+    shape = Shape().place(CABINET, yaw=yaw)
+    window = read_window(mapped(turn_around(shape)).volume, 0.7, 0.1, 0)
+    assert abs(np.sin(2 * (window.yaw_rad - yaw))) < 0.04
+    assert shape.scene().distance_m(window.lattice.centres_m()[window.occupied > 0], 1).max() < 0.11
+
+
+def test_an_unsigned_field_is_meshed_as_one_open_sheet(rng):
+    """A hemisphere of radius 1, in a lattice at any angle."""
+    for _ in range(3):
+        pose = poses.from_angles((0, 0, 0), *rng.uniform(0, 6, 3))
+        lattice = Lattice(np.full(3, -1.6), np.eye(3), 0.08, (40, 40, 40)).moved(pose)
+        x, y, z = np.moveaxis(lattice.centres_m(), -1, 0)
+        distance = np.hypot(np.sqrt(x * x + y * y + z.clip(0) ** 2) - 1, z.clip(None, 0)).astype(
+            "f4"
+        )
+        field = Completion(lattice, 0.15, distance.clip(0, 0.15), np.exp(-((distance / 0.1) ** 2)))
+        volume = Volume(0.05)
+        write_guess(volume, Guess(State.PREDICTED, np.array([[-2] * 3, [2] * 3]), *field.sheets))
+        mesh = Mesher().mesh(volume)
+        assert np.abs(np.linalg.norm(mesh.vertices_m, axis=1) - 1).mean() < 0.015
+        assert mesh.vertices_m[:, 2].min() > -0.2
+        assert surface_m2(mesh)["predicted"] == pytest.approx(2 * np.pi, rel=0.15)
 
 
 def test_the_back_of_a_cabinet_is_predicted_as_a_surface(completer):
@@ -81,34 +93,63 @@ def test_the_whole_of_a_long_map_is_completed(completer):
     assert surface_m2(mesh)["predicted"] > 20
 
 
-def test_weights_are_small_and_bad_ones_are_named(tmp_path):
-    assert shipped_weights().stat().st_size < 10e6
-    (tmp_path / "cut").write_bytes(shipped_weights().read_bytes()[:5000])
-    for name, words in (("cut", "cut short"), ("missing", "no readable")):
+@pytest.mark.parametrize("name", ["compact", "volfill-small"])
+def test_weights_are_small_and_bad_ones_are_named(tmp_path, name):
+    path = shipped_weights(name)
+    assert path.stat().st_size < 10e6
+    (tmp_path / "cut").write_bytes(path.read_bytes()[:5000])
+    kind = f"{name.partition('-')[0]} weights"
+    arrays, facts = read_arrays(path, kind, 9)
+    arrays["calibration"] = np.ones(3, "f4")
+    write_arrays(tmp_path / "odd", kind, facts["version"], arrays, facts)
+    other = shipped_weights("compact" if name != "compact" else "volfill-small")
+    for weights, words in (
+        ("cut", "cut short"),
+        ("missing", "no readable"),
+        ("odd", r"needs \[2\] as calibration and finds \[3\]"),
+        (other, f"not a {kind}"),
+    ):
         with pytest.raises(InputError, match=words):
-            load_completer(Settings(weights=tmp_path / name))
+            load_completer(Settings(completer=name, weights=tmp_path / weights))
 
 
-def test_training_learns_and_resumes(tmp_path):
-    losses = {}
-    train(tmp_path, 2, on_step=losses.__setitem__)
-    assert list(losses) == [1, 2]
-    weights = train(tmp_path, 14, on_step=losses.__setitem__)
-    assert list(losses) == list(range(1, 15)) and losses[14] < 0.9 * losses[1]
-    assert load_completer(Settings(weights=weights))
-
-
-def test_training_under_torchrun(tmp_path):
-    launch = (
-        "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29617"
+def test_compact_weights_of_version_1_run_as_they_did(tmp_path):
+    arrays, _ = read_arrays(shipped_weights("compact"), "compact weights", 2)
+    old = {k: v for k, v in arrays.items() if "lines" not in k and k != "calibration"}
+    write_arrays(tmp_path / "1", "compact weights", 1, old, {})
+    idle = {k: 0 * v for k, v in arrays.items() if "lines" in k}
+    write_arrays(
+        tmp_path / "2", "compact weights", 2, {**old, **idle, "calibration": np.float32([1, 0])}, {}
     )
-    command = [sys.executable, *launch.split(), "-m", "amodal_recon.cli", "train", "compact"]
-    subprocess.run([*command, "--steps", "2", "-o", tmp_path], check=True, timeout=240)
-    facts = read_arrays(tmp_path / "compact.safetensors", "compact weights", 1)[1]
-    assert (facts["workers"], facts["steps"]) == (2, 2)
+    window = read_window(mapped([look(CAMERA, CABINET, (0, 0, 1.2), 0, 0.4)]).volume, 1, 0, 0)
+    answers = [load_completer(Settings(weights=tmp_path / v)).complete(window) for v in "12"]
+    assert np.array_equal(*(answer.probability for answer in answers))
 
 
-def test_nothing_is_predicted_from_a_lone_laser():
-    mapper = mapped([look(LASER, room().box((1, 1.5), (0, 1), (0, 0.8)), (0, 0, 0.25))])
-    mapper.complete(load_completer(mapper.settings))
+def test_nothing_is_predicted_where_only_a_laser_saw(completer):
+    hall = Shape().box((-8, 3), (-1, 1), (0, 2.5)).box((-5, -4.5), (0.3, 0.9), (0, 0.8))
+    mapper = mapped(look(LASER, hall, (x, 0, 0.25)) for x in (-6, -3, 0))
+    mapper.complete(completer)
     assert np.all(mapper.volume.surfels().sources == State.OBSERVED)
+    mapper.add(look(CAMERA, hall, (0, 0, 0.6)))
+    mapper.complete(completer)
+    surfels = mapper.volume.surfels()
+    assert -1.6 < surfels.points_m[surfels.sources == State.PREDICTED, 0].min() < 2
+
+
+def test_a_wall_that_was_not_seen_is_costly_but_never_lethal():
+    class Certain:
+        def complete(self, window, view):
+            distance = np.abs(window.lattice.centres_m()[..., 0] - 3.02).astype("f4")
+            return Completion(
+                window.lattice, 0.15, distance.clip(0, 0.15), np.float32(distance < 0.1)
+            )
+
+    mapper = mapped([look(CAMERA, room(), (1.5, 0, 1.2), 0, -0.45)])  # sees only above 1.1 m
+    mapper.add(look(CAMERA, room(), (1.5, 0, 1.2), np.pi, 0.6))
+    mapper.complete(Certain())
+    grids, beside = mapper.grids(), [(3.02, y) for y in (-1.9, -1.7, 1.7, 1.9)]
+    assert np.all(grids.at("completed_map", beside) != 100) and np.all(
+        grids.at("risk", beside) > 70
+    )
+    assert np.all(grids.at("completed_map", [(3.02, 0), (3.02, 0.5)]) == 100)

@@ -50,16 +50,16 @@ def test_mesh_chunks_add_up_to_the_mesh_through_changes_and_a_moving_window():
 
 
 def test_the_completer_is_asked_once_for_each_change_and_again_if_it_does_not_answer():
-    live, requests, corners, now_s = LiveMap(MapperSettings()), Requests(5), [], 0.0
+    live, requests, corners, now_s = LiveMap(MapperSettings()), Requests(MapperSettings()), [], 0.0
     see(live, room())
     lost = requests.due(live.epoch, now_s)
     assert not requests.due(live.epoch, 1)
     now_s = 10.0
     while request := requests.due(live.epoch, now_s := now_s + 0.3):
-        corners.append(tuple(request.window.corner_m[:2]))
+        corners.append(tuple(request.window.centre_m[:2]))
         write_guess(live.epoch.volume, sheet(3.5))
         requests.note_answer(now_s)
-    assert tuple(lost.window.corner_m[:2]) in corners and len(corners) == len(set(corners)) > 1
+    assert tuple(lost.window.centre_m[:2]) in corners and len(corners) == len(set(corners)) > 1
 
 
 def test_the_inbox_keeps_a_burst_but_thins_an_overload():

@@ -44,6 +44,15 @@ def test_live_equals_replay(rig, data, name):
     until(lambda: view.agreement(mapper.grids()) >= 0.99, 5)
 
 
+def test_volfill_small_completes_the_views_that_the_mapper_sends(rig):
+    rig.start("completer", completer="volfill-small", samples=2, wait=False)
+    rig.start("mapper")
+    rig.start("simulated_robot", wait=False)
+    risk = rig.watch("risk")
+    until(lambda: rig.value("completions", "completer") > 1 and np.any(risk.values > 50), 120)
+    assert "volfill-small" in rig.said("completer")
+
+
 def test_the_whole_suite_on_the_simulated_robot(rig):
     from visualization_msgs.msg import Marker, MarkerArray
 

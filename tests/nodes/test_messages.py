@@ -1,7 +1,9 @@
+from dataclasses import astuple, replace
+
 import numpy as np
 import pytest
 
-from amodal_recon.api import InputError, State
+from amodal_recon.api import ColourFrame, InputError, State
 from amodal_recon.completion.window import read_window
 from amodal_recon.live.mesh_feed import Batch, Part
 from amodal_recon.live.requests import Request
@@ -32,11 +34,25 @@ def test_spliced_markers_are_what_rclpy_reads(rng):
             assert (marker.ns, marker.id) == (part.source.name.lower(), part.number)
 
 
+def test_views_survive_the_trip():
+    from amodal_recon.nodes import voxels
+
+    both = look(EXACT_CAMERA, room(), (1e6, 0, 1))
+    both.depth[:], both.colour.rgb[:] = np.arange(160), np.arange(160)[:, None] + (0, 1, 2)
+    colour_only = ColourFrame(stamp_s=0, pose=both.pose, colour=both.colour)
+    for view in (both, replace(both, colour=None), colour_only):
+        cloud = voxels.from_view(view)
+        np.testing.assert_equal(astuple(voxels.to_view(cloud)), astuple(view))
+        cloud.data = cloud.data[:-2]
+        with pytest.raises(InputError, match="not a view"):
+            voxels.to_view(cloud)
+
+
 def test_windows_and_answers_survive_the_trip_far_from_the_origin():
     from amodal_recon.nodes import voxels
 
     window = read_window(mapped([look(EXACT_CAMERA, room(), (0, 0, 1))]).volume, 2, 0, 0)
-    epoch, back = voxels.to_request(voxels.from_request(Request("e", window)))
+    epoch, back, _ = voxels.to_request(voxels.from_request(Request("e", window)))
     assert epoch == "e" and window.occupied.any() and window.free.any()
     assert all(np.array_equal(value, getattr(back, name)) for name, value in vars(window).items())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from amodal_recon.errors import InputError
+from amodal_recon.export.field import write_field
 from amodal_recon.export.nav2 import write_grids
 from amodal_recon.export.ply import write_mesh
 from amodal_recon.export.preview import write_preview
@@ -22,14 +23,16 @@ from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.pipeline import Mapper, Progress, load_completer, no_progress
 from amodal_recon.recordings.opening import open_recording, read_ahead
 from amodal_recon.recordings.recording import ICP, Recording, Survey
-from amodal_recon.sensors.frames import DepthFrame, Jump, ScanFrame
+from amodal_recon.recordings.stills import Still
+from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Jump, ScanFrame
 from amodal_recon.settings import Settings
 from amodal_recon.simulation.demo import Demo
+from amodal_recon.simulation.outings import Places
 from amodal_recon.simulation.shapes import read_meshes
 
 __all__ = [
-    "Camera", "DepthFrame", "InputError", "Mapper", "Report", "ScanFrame", "Settings", "State",
-    "Survey", "Volume", "demo", "distances", "inspect", "load_completer", "load_volume",
+    "Camera", "ColourFrame", "ColourView", "DepthFrame", "InputError", "Mapper", "Report", "ScanFrame", "Settings", "State",
+    "Survey", "Volume", "complete", "demo", "distances", "inspect", "load_completer", "load_volume",
     "open_recording", "replay", "save_volume", "train",
 ]  # fmt: skip
 
@@ -72,18 +75,62 @@ def inspect(recording: str | Path, settings: Settings | None = None) -> Survey:
         return opened.survey
 
 
-def train(
+def complete(
+    image: str | Path,
     output: str | Path,
-    steps: int,
-    meshes: str | Path | None = None,
-    seed: int = 0,
-    on_step: Callable[[int, float], None] = lambda step, loss: None,
-) -> Path:
-    """Train the compact completer, or go on training it, and return the path of its weights."""
-    from amodal_recon.completion.compact import training
+    depth: str | Path | None = None,
+    settings: Settings | None = None,
+    progress: Progress = no_progress,
+) -> Report:
+    """Complete the scene in one view. Without `depth`, the default completer is volfill."""
+    settings = settings or Settings()
+    if not depth and "completer" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"completer": "volfill"})
+    if not depth and settings.completer != "volfill":
+        raise InputError(
+            f"The completer {settings.completer} needs depth: give --depth FILE, or use "
+            "--completer volfill, which estimates it with MoGe-2."
+        )
+    if settings.completer == "volfill" and not settings.voxel_size:
+        settings = settings.model_copy(update={"voxel_size": 0.02})  # about its own voxels
+    still = Still(Path(image), Path(depth) if depth else None, settings)
+    return _map(still, str(image), Path(output), Mapper(settings), progress)
 
-    triangles = read_meshes(Path(meshes)) if meshes else []
-    return training.train(Path(output), steps, triangles, seed, on_step)
+
+def train(
+    model: str,
+    output: str | Path,
+    steps: int | None = None,
+    *,
+    vae_steps: int | None = None,
+    meshes: str | Path | None = None,
+    rooms: str | Path | None = None,
+    weights: str | Path | None = None,
+    seed: int = 0,
+    on_step: Callable[[str, int, int, float], None] = lambda stage, step, steps, loss: None,
+) -> Path:
+    """Train a completer, or go on training it, and return the path of its weights.
+
+    `meshes` and `rooms` are folders of PLY furniture and of whole rooms. `weights` are where
+    training begins.
+    """
+    import torch
+
+    from amodal_recon.completion.compact import training as compact
+    from amodal_recon.completion.training import Job, joined
+    from amodal_recon.completion.volfill import training as volfill
+
+    if (name := Settings(completer=model).completer) == "none":
+        raise InputError("Name a completer to train: compact, volfill or volfill-small.")
+    places = Places(
+        read_meshes(Path(meshes)) if meshes else (), read_meshes(Path(rooms), 60) if rooms else ()
+    )
+    job = Job(
+        Path(output), steps, vae_steps, places, seed, Path(weights) if weights else None, on_step
+    )
+    torch.manual_seed(seed)
+    with joined() as worker:
+        return compact.train(job, worker) if name == "compact" else volfill.train(name, job, worker)
 
 
 def _fuse(
@@ -102,7 +149,9 @@ def _fuse(
             hits = mapper.add(frame)
             if isinstance(frame, Jump):
                 continue
-            if hits:
+            if isinstance(frame, ColourFrame) and mapper.settings.completer != "volfill":
+                raise InputError(f"{frame.sensor} has no depth: map it with --completer volfill.")
+            if hits or isinstance(frame, ColourFrame):
                 fused[frame.sensor] += 1
             else:
                 tally.skip(
@@ -124,11 +173,15 @@ def _map(
     recording.check()
     with staged(output) as folder:
         completer = load_completer(settings)  # first, so that bad weights do not waste a long run
+        if isinstance(recording, Still) and (moge := getattr(completer, "moge", None)):
+            recording.estimator = moge.depth
         marks.append(time.perf_counter())
         fused = _fuse(recording, mapper, progress)
         marks.append(time.perf_counter())
         if completer:
             mapper.complete(completer, progress)
+            if isinstance(recording, Still):
+                write_field(mapper.field(completer), folder / "field.safetensors")
         marks.append(time.perf_counter())
         progress("Writing", 0, 1)
         volume, mesh, grids = mapper.volume, mapper.mesh(), mapper.grids()

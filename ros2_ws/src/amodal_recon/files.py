@@ -3,12 +3,12 @@
 import json
 import math
 import os
+import secrets
 import shutil
 import signal
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,19 @@ from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 
 READ_VALUES = 1 << 19
+_unfinished: dict[Path, bool] = {}  # scratch folders, and whether each one's parent is new
 
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` only if the block succeeds."""
-    made = not folder.exists()
+    scratch = folder / f".unfinished-{secrets.token_hex(6)}"
+    _unfinished[scratch] = not folder.exists()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
-    try:
+        try:
+            scratch.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
         yield scratch
         files = list(scratch.iterdir())
         for file in files:
@@ -43,9 +44,20 @@ def staged(folder: Path) -> Iterator[Path]:
             for file in files:
                 file.replace(folder / file.name)
     finally:
-        shutil.rmtree(scratch)
-        if made and not any(folder.iterdir()):
-            folder.rmdir()
+        _discard(scratch)
+
+
+def _discard(scratch: Path) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    if _unfinished.pop(scratch, False):
+        with suppress(OSError):  # it holds finished files
+            scratch.parent.rmdir()
+
+
+def discard_unfinished() -> None:
+    """For a process that is about to end without leaving its `staged` blocks."""
+    for scratch in reversed(list(_unfinished)):
+        _discard(scratch)
 
 
 @contextmanager

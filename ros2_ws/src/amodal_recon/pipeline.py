@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from amodal_recon.completion.tiling import predict, window_centres
-from amodal_recon.completion.window import Completer, read_window
+from amodal_recon.completion.cores import window_centres
+from amodal_recon.completion.fields import Completion
+from amodal_recon.completion.prediction import Completer, predict
+from amodal_recon.completion.views import KeyViews, View, view_centre
+from amodal_recon.completion.window import read_window
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.meshes import Mesh
@@ -16,6 +19,7 @@ from amodal_recon.mapping.grids import Grids, make_grids
 from amodal_recon.mapping.guesses import forget_guesses, write_guess
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.reposing import Correction
+from amodal_recon.mapping.terrain import Terrain
 from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.settings import Settings
@@ -30,9 +34,16 @@ def no_progress(stage: str, done: int, total: int) -> None:
 def load_completer(settings: Settings) -> Completer | None:
     if settings.completer == "none":
         return None
-    from amodal_recon.completion.compact.completer import CompactCompleter
+    import torch
 
-    return CompactCompleter(settings.weights, settings.threads or default_threads())
+    torch.set_num_threads(settings.threads or default_threads())
+    if settings.completes_views:
+        from amodal_recon.completion.volfill.completer import load_volfill
+
+        return load_volfill(settings)
+    from amodal_recon.completion.compact.completer import load_compact
+
+    return load_compact(settings.weights)
 
 
 class Mapper:
@@ -44,6 +55,7 @@ class Mapper:
         self.settings, self._log_poses = settings or Settings(), log_poses
         self._volume, self._mesher = volume, Mesher(self.settings.threads)
         self._trajectory = array("d")  # stamp, odometer and the pose's 16 numbers
+        self._views = KeyViews(self.settings) if self.settings.completes_views else None
         self._main_sensor: str | None = None
         if volume and self.settings.voxel_size not in (None, volume.voxel_m):
             raise InputError(f"The map has voxels of {volume.voxel_m:g} m: leave voxel_size out.")
@@ -69,8 +81,11 @@ class Mapper:
         if self._volume is None:
             self._volume = Volume(self.settings.voxel_size or suitable_voxel_m(frame))
         hits = fuse(self._volume, frame, self.settings)
+        odometer_m = float(self._volume.blocks.odometer[0])
+        if self._views:
+            self._views.add(frame, odometer_m)
         if self._log_poses and self._main_sensor in (None, frame.sensor):
-            self._main_sensor, odometer_m = frame.sensor, self._volume.blocks.odometer[0]
+            self._main_sensor = frame.sensor
             self._trajectory.extend([frame.stamp_s, odometer_m, *frame.pose.flat])
         return hits
 
@@ -78,6 +93,8 @@ class Mapper:
         if self._volume and self._volume.track:
             correction = Correction(self._volume, jump, self._settled_m)
             self._volume = correction.moved()
+            if self._views:
+                self._views.follow(correction)
             rows = np.frombuffer(self._trajectory).reshape(-1, 18)
             rows[:, 2:] = (correction.at(rows[:, 1]) @ rows[:, 2:].reshape(-1, 4, 4)).reshape(
                 -1, 16
@@ -86,10 +103,29 @@ class Mapper:
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""
         forget_guesses(self.volume, State.PREDICTED)
-        centres_m = window_centres(self.volume, self.settings)
-        for done, centre_m in enumerate(centres_m, 1):
-            write_guess(self.volume, predict(read_window(self.volume, *centre_m), completer))
-            progress("Completing", done, len(centres_m))
+        jobs = self._windows()
+        for done, (centre_m, view) in enumerate(jobs):
+            progress("Completing", done, len(jobs))
+            for guess in predict(read_window(self.volume, *centre_m), completer, view):
+                write_guess(self.volume, guess)
+        progress("Completing", len(jobs), len(jobs))
+
+    def field(self, completer: Completer) -> Completion:
+        """The completer's own answer for the middle of a small map."""
+        centres_m, views = zip(*self._windows(), strict=True)
+        return completer.complete(read_window(self.volume, *np.mean(centres_m, axis=0)), views[0])
+
+    def _windows(self) -> list[tuple[Array, View | None]]:
+        """Each one's centre, and the view to complete it from."""
+        if not self._views:
+            return [(centre_m, None) for centre_m in window_centres(self.volume, self.settings)]
+        if not (views := self._views.by_core()):
+            raise InputError(
+                f"{self.settings.completer} completes a camera's images, and there is none with "
+                "enough in range: use --completer compact."
+            )
+        terrain = Terrain(self.volume, self.settings)
+        return [(view_centre(terrain, core, view), view) for core, view in views.items()]
 
     def mesh(self) -> Mesh:
         return self._mesher.mesh(self.volume)

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from amodal_recon.errors import InputError
 
+COMPLETERS = ("compact", "volfill", "volfill-small", "none")
+
 
 class Checked(BaseModel):
     """Raises InputError for a wrong name or value."""
@@ -61,10 +63,29 @@ class Settings(Checked):
     clear_no_return: bool = Field(
         False, description="Clear space along rays that report +inf. Glass and black also do."
     )
-    completer: Literal["compact", "none"] = Field(
-        "compact", description="What predicts hidden surfaces: compact or none."
+    completer: Literal["compact", "volfill", "volfill-small", "none"] = Field(
+        "compact",
+        description="What predicts hidden surfaces: compact, volfill, volfill-small or none.",
     )
-    weights: Path | None = Field(None, description="Weights to use in place of the shipped ones.")
+    weights: Path | None = Field(
+        None,
+        description="A file of weights in place of the shipped ones; for volfill, also a folder "
+        "of the released files in place of the hub.",
+    )
+    samples: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 "
+        "for volfill, 8 for volfill-small.",
+    )
+    sampling_steps: int | None = Field(
+        None,
+        ge=1,
+        le=1000,
+        description="Steps of VolFill's sampler. Default: 50 for volfill, 4 for volfill-small.",
+    )
+    seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same samples.")
     threads: int | None = Field(
         None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
     )
@@ -99,7 +120,9 @@ class Settings(Checked):
 
     # The recording
     topics: tuple[str, ...] = Field(
-        (), description="Range topics to fuse, comma-separated. Default: one for each sensor."
+        (),
+        description="Range topics to fuse, comma-separated, or a lone colour camera for "
+        "volfill. Default: one for each sensor.",
     )
     colour_topic: str | None = Field(
         None, description="The image topic that colours the map. Default: each camera's own."
@@ -150,7 +173,7 @@ class Settings(Checked):
                 values[name] = values[name].translate(str.maketrans("[],", "   ")).split()
         if isinstance(values.get("transforms"), str):
             values["transforms"] = values["transforms"].split(",")
-        for name, words in (("poses", ("static", "icp")), ("completer", ("compact", "none"))):
+        for name, words in (("poses", ("static", "icp")), ("completer", COMPLETERS)):
             if values.get(name) is not None:
                 text = str(values[name])
                 values[name] = text.lower() if text.lower() in words else text
@@ -165,6 +188,11 @@ class Settings(Checked):
         if self.max_range is not None and (self.min_range or 0) >= self.max_range:
             raise InputError("min_range must be less than max_range.")
         self.given_transforms()
+
+    @property
+    def completes_views(self) -> bool:
+        """Whether the completer reads a camera's view, and not the map."""
+        return self.completer.startswith("volfill")
 
     def given_transforms(self) -> list[tuple[tuple[str, str], list[float]]]:
         """Each one's parent and child, and its six numbers."""

@@ -1,5 +1,6 @@
 """The commands. Each imports the library only when it runs, so that --help is quick."""
 
+import os
 import signal
 import sys
 from enum import Enum
@@ -25,6 +26,8 @@ Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same res
 
 class Model(str, Enum):
     compact = "compact"
+    volfill = "volfill"
+    volfill_small = "volfill-small"
 
 
 @app.command()
@@ -41,6 +44,23 @@ def replay(
 
     with progress_bars() as progress:
         report = api.replay(recording, output, settings, resume, progress)
+    show_report(report, output)
+
+
+@app.command()
+@with_settings
+def complete(
+    settings: Settings,
+    image: Annotated[Path, typer.Argument(help="A colour image.")],
+    output: Output,
+    depth: Annotated[Path | None, typer.Option(help="Its depth: 16-bit PNG or float TIFF.")] = None,
+) -> None:
+    """Complete the whole scene from one view."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_report
+
+    with progress_bars() as progress:
+        report = api.complete(image, output, depth, settings, progress)
     show_report(report, output)
 
 
@@ -73,8 +93,11 @@ def demo(settings: Settings, output: Output = Path("out/demo"), seed: Seed = 4) 
 def train(
     model: Model,
     output: Output = Path("out/training"),
-    steps: Annotated[int, typer.Option(min=1, help="In all, counting earlier runs.")] = 5000,
+    steps: Annotated[int | None, typer.Option(min=1, help="In all, counting earlier runs.")] = None,
+    vae_steps: Annotated[int | None, typer.Option(min=1, help="Of VolFill's first stage.")] = None,
     meshes: Annotated[Path | None, typer.Option(help="A folder of PLY furniture.")] = None,
+    rooms: Annotated[Path | None, typer.Option(help="A folder of whole PLY rooms.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="Weights to begin from.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Train a completer on simulated rooms. Run it again to go on from its checkpoint."""
@@ -83,17 +106,37 @@ def train(
 
     with progress_bars() as progress:
 
-        def on_step(step: int, loss: float) -> None:
-            progress(f"Training {model.value}", step, steps)
+        def on_step(stage: str, step: int, total: int, loss: float) -> None:
+            progress(f"Training {stage}", step, total)
             if step % 100 == 0:
-                print(f"step {step}: loss {loss:.4f}", flush=True)
+                print(f"{stage} step {step}: loss {loss:.4f}", flush=True)
 
-        weights = api.train(output, steps, meshes, seed, on_step)
-    print(f"The weights are in {weights}; use them with --weights.")
+        trained = api.train(
+            model.value,
+            output,
+            steps,
+            vae_steps=vae_steps,
+            meshes=meshes,
+            rooms=rooms,
+            weights=weights,
+            seed=seed,
+            on_step=on_step,
+        )
+    print(f"The weights are in {trained}; use them with --completer {model.value} --weights.")
+
+
+def _stop(number: int, _frame: object) -> None:
+    """No exception is raised: in torch's import or Numba's loader, it can abort or be lost."""
+    if files := sys.modules.get("amodal_recon.files"):
+        getattr(files, "discard_unfinished", lambda: None)()  # unless it is still being imported
+    if sys.stderr.isatty():
+        os.write(2, b"\x1b[?25h\n")  # the cursor, which a progress bar hides
+    os._exit(128 + number)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
     try:
         app()
     except (InputError, OSError) as error:

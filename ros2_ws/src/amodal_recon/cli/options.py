@@ -21,7 +21,9 @@ def _option(name: str, kind: Any, description: str, **more: Any) -> inspect.Para
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `settings` parameter by --config and an option for each setting."""
     options = [_option("config", Path | None, "A YAML file of settings; options override it.")]
-    for name, field in Settings.model_fields.items():
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    fields = {k: v for k, v in Settings.model_fields.items() if k not in (p.name for p in own)}
+    for name, field in fields.items():
         if field.annotation in (bool, bool | None):
             options.append(_option(name, bool | None, Settings.describe(name)))
         else:  # as text, so that a wrong value gets the same message as it does in a file
@@ -29,12 +31,11 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(config: Path | None, **arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in Settings.model_fields}
+        given = {name: arguments.pop(name) for name in fields}
         given = {name: value for name, value in given.items() if value is not None}
         settings = Settings.from_file(config, **given) if config else Settings(**given)
         command(settings=settings, **arguments)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
     run.__signature__ = inspect.Signature([*own, *options])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in (*own, *options)}
     return run

@@ -1,4 +1,4 @@
-"""Muon for convolutions and Adam for the rest, with state that fits in a safetensors file."""
+"""Muon for weight matrices and Adam for the rest, with state that fits in a safetensors file."""
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
     """Push all singular values towards one, by Newton-Schulz steps."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalise(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(5):
         gram = matrix @ matrix.T
@@ -31,10 +33,10 @@ class Muon:
             gradient, parameter.grad = parameter.grad, None
             assert gradient is not None
             mean = self.state[f"mean.{name}"].lerp_(gradient, 0.08)
-            if parameter.ndim == 4 and not name.startswith("head"):
+            if min(len(parameter), parameter[0].numel()) >= 8 and not name.startswith("head"):
                 ahead = gradient.lerp(mean, 0.92).flatten(1)
                 update = _orthogonalise(ahead) * (0.2 * max(ahead.shape) ** 0.5)
-                parameter.mul_(1 - 0.03 * rate).sub_(update.view(parameter.shape), alpha=rate)
+                parameter.mul_(1 - 0.03 * rate).sub_(update.reshape(parameter.shape), alpha=rate)
             else:
                 square = self.state[f"square.{name}"].lerp_(gradient**2, 0.01)
                 spread = (square / (1 - 0.99**count)).sqrt() + 1e-10

@@ -1,24 +1,27 @@
-"""Single sheets from a completer's field: its ridges, however thick the field is around them."""
+"""Single sheets from an unsigned field, in the manner of MeshUDF.
+
+A surface lies where the field's slopes on either side oppose each other. That gives a point and
+an unsigned normal; the mesher then settles signs edge by edge, so sheets may be open.
+"""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from amodal_recon.completion.window import CELL_M, TRUNCATION_M, Completion
 from amodal_recon.geometry.vectors import add, along, dot, put, scale, unit
 from amodal_recon.jit import Array, Vector, inline, kernel
 
 LEAST_PROBABILITY = 0.1
-SMOOTHING = (0.75, 0.75, 0.6)  # cells; without it, the network's grain wrinkles flat surfaces
+STEEPEST = 1.5  # slope along a ridge over its bend; steeper, it is the flank of a curved sheet
+SMOOTHING = 0.7  # cells; without it, the network's grain wrinkles flat surfaces
 
 
-def ridges(completion: Completion, wanted: Array) -> tuple[Array, Array, Array]:
-    """Points in metres from the window's corner, normals and probabilities, in a (y, x) mask."""
-    field = completion.probability + (1 - completion.distance_m / np.float32(TRUNCATION_M))
-    cells = np.argwhere((completion.probability >= LEAST_PROBABILITY) & wanted[..., None])
+def ridges(field: Array, probability: Array) -> tuple[Array, Array, Array]:
+    """Where a float32 field peaks: places in cells, normals and probabilities."""
+    cells = np.argwhere(probability >= LEAST_PROBABILITY)
     found = np.empty((len(cells), 7))
     padded = np.pad(gaussian_filter(field, SMOOTHING, truncate=2.5), 1, mode="edge")
-    found = found[: _climb(padded, completion.probability, np.ascontiguousarray(cells), found)]
-    return found[:, [1, 0, 2]] * CELL_M, found[:, [4, 3, 5]], found[:, 6]
+    found = found[: _climb(padded, probability, np.ascontiguousarray(cells), STEEPEST, found)]
+    return found[:, :3], found[:, 3:6], found[:, 6]
 
 
 @inline
@@ -47,7 +50,7 @@ def _times(rows: tuple[Vector, Vector, Vector], vector: Vector) -> Vector:
 
 
 @kernel
-def _climb(padded: Array, probability: Array, cells: Array, out: Array) -> int:
+def _climb(padded: Array, probability: Array, cells: Array, steepest: float, out: Array) -> int:
     """Keep the cells in which the field peaks along the direction of its sharpest bend."""
     count = 0
     for n in range(len(cells)):
@@ -63,8 +66,17 @@ def _climb(padded: Array, probability: Array, cells: Array, out: Array) -> int:
         for _ in range(6):  # power iteration, shifted so that a valley cannot win
             normal = unit(along(_times(rows, normal), normal, shift))
         bend = dot(normal, _times(rows, normal))
-        offset = scale(normal, dot(_gradient(padded, i + 1, j + 1, k + 1), normal) / bend)
-        if bend > 0.03 and max(abs(offset[0]), abs(offset[1]), abs(offset[2])) <= 0.62:
+        slope = _gradient(padded, i + 1, j + 1, k + 1)
+        across = dot(slope, normal)
+        offset, is_flank = (
+            scale(normal, across / bend),
+            dot(slope, slope) - across**2 > (steepest * bend) ** 2,
+        )
+        if (
+            bend > 0.03
+            and not is_flank
+            and max(abs(offset[0]), abs(offset[1]), abs(offset[2])) <= 0.62
+        ):
             put(out, count, 0, add(offset, (i + 0.5, j + 0.5, k + 0.5)))
             put(out, count, 3, normal)
             out[count, 6] = probability[i, j, k]

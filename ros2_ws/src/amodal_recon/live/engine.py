@@ -22,7 +22,7 @@ from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.guesses import Answer, write_guess
 from amodal_recon.mapping.terrain import Survey
 from amodal_recon.mapping.volume import State
-from amodal_recon.sensors.frames import Frame, Jump
+from amodal_recon.sensors.frames import ColourFrame, Frame, Jump
 from amodal_recon.sensors.tally import Tally
 
 GRIDS_EVERY_S = 0.04
@@ -38,6 +38,7 @@ class Outlet(Protocol):
 
     wants_mesh: bool
     wants_windows: bool
+    wants_views: bool
 
     def send_grid(self, piece: Piece) -> None: ...
     def send_mesh(self, batch: Batch) -> None: ...
@@ -53,7 +54,7 @@ class Engine:
         self.tally, self.inbox, self._archive = Tally(), Inbox(), Archive(settings)
         self.intake, self.map = Intake(settings, self.tally), LiveMap(settings)
         self.grid_feed, self.mesh_feed = GridFeed(settings), MeshFeed()
-        self.requests = Requests(settings.completion_rate)
+        self.requests = Requests(settings)
         self.fused: Counter[str] = Counter()
         self.latencies_s: deque[float] = deque(maxlen=300)  # from arrival to the grids' publication
         self._unpublished_s: list[float] = []
@@ -84,7 +85,9 @@ class Engine:
         if epoch := self.map.epoch:
             now_s, outlet = time.monotonic(), self._outlet
             self._survey_ground(epoch, now_s)
-            if outlet.wants_windows and (request := self.requests.due(epoch, now_s)):
+            if outlet.wants_windows and (
+                request := self.requests.due(epoch, now_s, outlet.wants_views)
+            ):
                 outlet.send_window(request)
             if outlet.wants_mesh and (batch := self.mesh_feed.due(epoch, now_s)):
                 outlet.send_mesh(batch)
@@ -97,13 +100,21 @@ class Engine:
                 self._follow(frame)
                 continue
             try:
-                if not self.map.add(frame, self.intake.world):
-                    raise nothing_in_range(frame, self.map.voxel_m, self.settings)
-                self.fused[frame.sensor] += 1
-                self._unpublished_s.append(frame.arrived_s)
+                self._add(frame)
             except InputError as error:
                 self.tally.skip(frame.sensor, error)
             self._publish_grids()
+
+    def _add(self, frame: Frame) -> None:
+        hits, wants_views = self.map.add(frame, self.intake.world), self._outlet.wants_views
+        if isinstance(frame, ColourFrame) and not wants_views:
+            raise InputError("it has no depth, so it needs the completer volfill to be running.")
+        if not (hits or isinstance(frame, ColourFrame)):
+            raise nothing_in_range(frame, self.map.voxel_m, self.settings)
+        self.fused[frame.sensor] += 1
+        self._unpublished_s.append(frame.arrived_s)
+        if wants_views and self.map.epoch:
+            self.requests.note_frame(self.map.epoch, frame, time.monotonic())
 
     def _follow(self, jump: Jump) -> None:
         if self._loaded_from and self.map.travelled_m < FIRST_POSE_M and not jump.new_frame:

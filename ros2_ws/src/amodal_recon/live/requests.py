@@ -5,27 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amodal_recon.completion.tiling import CORE_M, cores_near
+from amodal_recon.completion.cores import CORE_M, Core, centre_of, cores_near, ground_z_m
+from amodal_recon.completion.views import KeyViews, View, view_centre
 from amodal_recon.completion.window import Window, read_window
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.live.live_map import Epoch
-from amodal_recon.mapping.ground import UNREACHED
+from amodal_recon.live.settings import MapperSettings
+from amodal_recon.sensors.frames import Frame
 
 REACH_M = 15.0  # changes further from the robot wait until it is nearer
-ANSWER_S = 3.0
-Core = tuple[int, int]
+ANSWER_S, VIEW_ANSWER_S = 3.0, 60.0
 
 
 class Request(NamedTuple):
     epoch: str
     window: Window
+    view: View | None = None
 
 
 class Requests:
     """One is out at a time, so a slow completer is never left with a queue."""
 
-    def __init__(self, rate_hz: float) -> None:
-        self._period_s, self._sent_s = 1 / rate_hz, -math.inf
+    def __init__(self, settings: MapperSettings) -> None:
+        self._settings, self._views = settings, KeyViews(settings)
+        self._period_s, self._sent_s = 1 / settings.completion_rate, -math.inf
         self._epoch, self._revision = "", 0
         self._changed_s: dict[Core, float] = {}
         self._out: Core | None = None
@@ -36,27 +39,45 @@ class Requests:
         self._out, self.unanswered = None, 0
         self.answered, self.answer_s = self.answered + 1, now_s - self._sent_s
 
-    def due(self, epoch: Epoch, now_s: float) -> Request | None:
-        """To be called only while a completer listens."""
+    def note_frame(self, epoch: Epoch, frame: Frame, now_s: float) -> None:
+        """To be called only while a completer that reads views listens."""
+        self._enter(epoch)
+        for core in self._views.add(frame):
+            self._changed_s.setdefault(core, now_s)
+
+    def _enter(self, epoch: Epoch) -> None:
         if epoch.name != self._epoch:
             self._epoch, self._revision, self._changed_s, self._out = epoch.name, 0, {}, None
-        if now_s - self._sent_s < (ANSWER_S if self._out else self._period_s):
+            self._views = KeyViews(self._settings)
+
+    def due(self, epoch: Epoch, now_s: float, with_view: bool = False) -> Request | None:
+        """To be called only while a completer listens."""
+        self._enter(epoch)
+        patience_s = VIEW_ANSWER_S if with_view else ANSWER_S
+        if now_s - self._sent_s < (patience_s if self._out else self._period_s):
             return None
         if self._out:
             self._changed_s[self._out], self._out = self._sent_s, None
             self.unanswered += 1
         self._sent_s = now_s
-        self._note_changes(epoch, now_s)
+        terrain = epoch.keeper.terrain
+        terrain.follow()
+        if not with_view:
+            self._note_changes(epoch, now_s)
         while self._changed_s and (core := self._most_urgent(epoch, now_s)):
             del self._changed_s[core]
-            if window := _window_of(epoch, core):
-                self._out = core
-                return Request(epoch.name, window)
+            if view := self._views.take(core):
+                centre_m = view_centre(terrain, core, view)
+            elif not with_view and (ground_m := ground_z_m(terrain, core)) is not None:
+                centre_m = centre_of(core, ground_m)
+            else:
+                continue
+            self._out = core
+            return Request(epoch.name, read_window(epoch.volume, *centre_m), view)
         return None
 
     def _note_changes(self, epoch: Epoch, now_s: float) -> None:
         volume, tiles = epoch.volume, epoch.keeper.terrain.tiles
-        epoch.keeper.terrain.follow()
         sensed = volume.blocks_since(self._revision, volume.blocks.sensed)
         self._revision, tile_m = volume.revision, 8 * volume.voxel_m
         changed = np.zeros(tiles.count, bool)
@@ -75,17 +96,5 @@ class Requests:
         box = epoch.keeper.canvas.box.padded(math.ceil(REACH_M / tile_m))
         for left_behind in np.flatnonzero(~box.holds(centres_m / tile_m) & (urgency == 0)):
             del self._changed_s[cores[left_behind]]
+            self._views.take(cores[left_behind])
         return cores[urgency.argmax()] if urgency.any() else None
-
-
-def _window_of(epoch: Epoch, core: Core) -> Window | None:
-    terrain, voxel_m = epoch.keeper.terrain, epoch.volume.voxel_m
-    low, high = (np.add(core, [[0], [1]]) * CORE_M // (8 * voxel_m)).astype(int)
-    cells = np.mgrid[low[0] : high[0] + 1, low[1] : high[1] + 1, :1].reshape(3, -1).T
-    tiles = terrain.tiles.find(np.ascontiguousarray(cells, np.int32))
-    height, gap = (terrain.of(name, tiles[tiles >= 0]) for name in ("height", "gap"))
-    if not np.any(gap < UNREACHED):
-        return None
-    x_m, y_m = (np.array(core) + 0.5) * CORE_M
-    ground_m = float(np.median(height[gap < UNREACHED])) * voxel_m
-    return read_window(epoch.volume, x_m, y_m, ground_m)

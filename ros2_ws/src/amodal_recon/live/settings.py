@@ -77,8 +77,8 @@ class RobotSettings(Checked):
     speed: float = Field(0.35, gt=0, le=2, description="Metres a second.")
 
 
-_COMPLETER = ("completer", "weights", "threads")
-_NOT_THE_MAPPERS = ("completer", "weights", "poses", "start", "duration")
+_MODEL = ("completer", "weights", "samples", "sampling_steps", "seed")
+_COMPLETER, _NOT_THE_MAPPERS = (*_MODEL, "threads"), (*_MODEL, "poses", "start", "duration")
 # By node: its settings, and those of them that are its parameters.
 PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
     "mapper": (

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from amodal_recon.completion.tiling import predict
-from amodal_recon.completion.window import LEVELS, SIDE, Completer, Window
+from amodal_recon.completion.prediction import Completer, predict
+from amodal_recon.completion.window import LEVELS, SIDE, Window
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.live.live_map import LiveMap
@@ -40,7 +40,7 @@ def warm_mapper() -> None:
     up, region_m = np.array([[0.0, 0, 1]]), np.array([[-2.0] * 3, [2.0] * 3])
     write_guess(live.epoch.volume, Guess(State.PREDICTED, region_m, up, up, np.ones(1), 0.1))
     live.epoch.keeper.grids()
-    Requests(1).due(live.epoch, 0)
+    Requests(MapperSettings()).due(live.epoch, 0)
     MeshFeed().due(live.epoch, 0)
     Mesher(1).mesh(live.epoch.volume)
     decode_rvl(np.array([0, 0, 0, 0x10], np.uint8), 1, 1)
@@ -49,4 +49,4 @@ def warm_mapper() -> None:
 def warm_completer(completer: Completer) -> None:
     occupied, free = np.zeros((2, SIDE, SIDE, LEVELS), np.uint8)
     occupied[:, :, 3] = 1
-    predict(Window(np.zeros(3), occupied, free), completer)
+    predict(Window(np.zeros(3), 0, occupied, free), completer)

@@ -74,11 +74,11 @@ def _count_free(
 
 @inline
 def _guessed_floor(columns: Columns, column: int, z: float, limits: g.Limits) -> float:
-    """Where the ground was not seen, the completer may put it higher than the ground's plane."""
+    """Where the ground was not seen, a guess may put it higher than the ground's plane."""
     lowest = math.inf
     for i in range(columns.starts[column], columns.starts[column + 1]):
         surfel = columns.surfels[i]
-        if surfel[c.SOURCE] == b.PREDICTED and g.lies_flat(surfel, limits):
+        if surfel[c.SOURCE] != b.OBSERVED and g.lies_flat(surfel, limits):
             lowest = min(lowest, surfel[c.HEIGHT])
     return lowest if z < lowest < z + GUESSED_FLOOR_M * limits.metre else z
 
@@ -111,7 +111,8 @@ def _judge(
                 layer = seen and above < 2 * limits.step and g.lies_flat(surfel, limits)
                 obstacle |= not layer and above > limits.step + g.slack(surfel, limits)
             elif surfel[c.SOURCE] == b.FITTED:
-                chance[column] = 1
+                if surfel[c.HEIGHT] > guessed_floor + limits.step:
+                    chance[column] = 1
             elif surfel[c.HEIGHT] > guessed_floor + limits.step + PREDICTED_ERROR_M * limits.metre:
                 chance[column] = max(chance[column], surfel[c.STRENGTH])
         # Open air where the ground should be: the robot's band there is not known.

@@ -11,7 +11,7 @@ from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.depth_fusion import fuse_depth
 from amodal_recon.mapping.scan_fusion import fuse_scan
 from amodal_recon.mapping.volume import Volume, Waypoint
-from amodal_recon.sensors.frames import DepthFrame, Frame
+from amodal_recon.sensors.frames import ColourFrame, DepthFrame, Frame, ScanFrame
 from amodal_recon.settings import Settings
 
 MAX_RANGE_VOXELS = 1000
@@ -23,7 +23,7 @@ INDOOR_VOXEL_M, OUTDOOR_VOXEL_M = 0.05, 0.1
 
 def suitable_voxel_m(frame: Frame) -> float:
     """The voxel size for a map that starts with this frame."""
-    if isinstance(frame, DepthFrame) or frame.planar:
+    if not isinstance(frame, ScanFrame) or frame.planar:
         return INDOOR_VOXEL_M
     ranges = np.linalg.norm(frame.points[::7], axis=1)
     ranges = ranges[np.isfinite(ranges) & (ranges > 0)]
@@ -32,7 +32,7 @@ def suitable_voxel_m(frame: Frame) -> float:
 
 def range_m(frame: Frame, voxel_m: float, settings: Settings) -> tuple[float, float]:
     """The nearest and furthest returns that count."""
-    if isinstance(frame, DepthFrame):
+    if not isinstance(frame, ScanFrame):
         near, far = 0.1, 5.0
     elif frame.planar or frame.from_camera:
         near, far = 0.1, 8.0 if frame.planar else 5.0
@@ -73,6 +73,8 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
         return colours
 
     _follow(volume, frame, settings)
+    if isinstance(frame, ColourFrame):
+        return 0
     if isinstance(frame, DepthFrame):
         limits = near_m / voxel_m, far_m / voxel_m
         pose = from_anchor(frame.pose)
@@ -125,7 +127,7 @@ def _follow(volume: Volume, frame: Frame, settings: Settings) -> None:
     sensor_z, odometer = float(frame.pose[2, 3]), volume.blocks.odometer
     if frame.base is None:
         base_z = math.nan
-    if not isinstance(frame, DepthFrame) and frame.planar and abs(frame.pose[2, 2]) > 0.98:
+    if isinstance(frame, ScanFrame) and frame.planar and abs(frame.pose[2, 2]) > 0.98:
         # All that a level laser hits is an obstacle, however it is mounted.
         if frame.base is None:
             base_z = 0.0 if sensor_z < settings.robot_height else sensor_z

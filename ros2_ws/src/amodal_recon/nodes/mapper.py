@@ -41,7 +41,7 @@ class MapperNode(AmodalNode):
         self._scope = self.get_namespace().rpartition("/")[0] + "/"
         self._named = self.settings.resolved(self._scope)
         self._guesses = self.resolve_topic_name("guesses")
-        self.wants_mesh = self.wants_windows = False
+        self.wants_mesh = self.wants_windows = self.wants_views = False
         self._engine = Engine(self._named, self)
         self._monitor = Monitor(self._engine)
         publisher = self.create_publisher
@@ -49,6 +49,7 @@ class MapperNode(AmodalNode):
         self._patches = {n: publisher(OccupancyGridUpdate, f"{n}_updates", 10) for n in PATCHED}
         self._mesh = publisher(MarkerArray, "mesh", 50)
         self._windows = publisher(PointCloud2, "local_map", 1)
+        self._views = publisher(PointCloud2, "local_view", 1)
         watched = {**{name: self._wholes[name] for name in PATCHED}, "mesh": self._mesh}
         self._audiences = {name: Audience(self, each) for name, each in watched.items()}
         self._inputs = Subscriptions(self, self.settings.qos, self._receive)
@@ -114,6 +115,8 @@ class MapperNode(AmodalNode):
         self.wants_windows = (
             self._windows.get_subscription_count() > 0 and self._guesses in published
         )
+        readers = self.get_subscriptions_info_by_topic(self._views.topic_name)
+        self.wants_views = any(reader.node_name == "completer" for reader in readers)
 
     def _matters(self, name: str, kind: str) -> bool:
         if is_a(kind, *SENSOR_TYPES, "CustomMsg"):
@@ -150,6 +153,10 @@ class MapperNode(AmodalNode):
     def send_window(self, request: Request) -> None:
         cloud = voxels.from_request(request)
         cloud.header.stamp = self.get_clock().now().to_msg()
+        if request.view:
+            view = voxels.from_view(request.view)
+            view.header.stamp = cloud.header.stamp
+            self._views.publish(view)
         self._windows.publish(cloud)
 
     def _path(self, name: str) -> Path:

@@ -1,4 +1,4 @@
-"""The PointCloud2 messages between nodes: a window of the map out, and guessed surface back.
+"""The PointCloud2 messages between nodes: a window or a view out, and guessed surface back.
 
 Their frame_id is "amodal:" and then JSON that places them. No transform leads to such a frame, so
 neither a costmap nor a mapper can take a guess for a measurement.
@@ -6,20 +6,24 @@ neither a costmap nor a mapper can take a guess for a measurement.
 
 import json
 from array import array
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 from sensor_msgs.msg import PointCloud2, PointField
 
+from amodal_recon.completion.views import View
 from amodal_recon.completion.window import CELL_M, LEVELS, SIDE, Window
 from amodal_recon.errors import InputError
+from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.live.requests import Request
 from amodal_recon.mapping.guesses import Answer, Guess
 from amodal_recon.mapping.volume import State
+from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame
 from amodal_recon.sensors.streams import OWN_FRAME
 
-VERSION = 1
+VERSION = 2
 OCCUPIED = 3  # the state of a window's cell; below it, the number of its halves that are free
 PATCH_FIELDS = ("x", "y", "z", "normal_x", "normal_y", "normal_z", "probability")
 MAX_REGION_M, MAX_PATCH_M = 50.0, 0.5
@@ -47,7 +51,7 @@ def from_request(request: Request) -> PointCloud2:
     window = request.window
     field = PointField(name="state", datatype=PointField.UINT8, count=LEVELS)
     states = np.where(window.occupied, np.uint8(OCCUPIED), window.free)
-    place = {"corner": window.corner_m.tolist(), "cell": CELL_M}
+    place = {"centre": window.centre_m.tolist(), "yaw": window.yaw_rad, "cell": CELL_M}
     return _cloud(states, [field], epoch=request.epoch, **place)
 
 
@@ -55,13 +59,47 @@ def to_request(cloud: PointCloud2) -> Request:
     try:
         facts = _facts(cloud)
         states = np.frombuffer(cloud.data, np.uint8).reshape(SIDE, SIDE, LEVELS)
-        corner_m = np.array(facts["corner"], float).reshape(3)
+        place = np.array(facts["centre"], float).reshape(3), float(facts["yaw"])
         occupied = (states == OCCUPIED).astype(np.uint8)
-        return Request(
-            str(facts["epoch"]), Window(corner_m, occupied, states * (states < OCCUPIED))
-        )
+        return Request(str(facts["epoch"]), Window(*place, occupied, states * (states < OCCUPIED)))
     except (ValueError, KeyError, TypeError):
         raise InputError("it is not a window of the map.") from None
+
+
+def from_view(view: View) -> PointCloud2:
+    """One row of bytes: the depth image if there is one, then the colour image if there is one."""
+    images, facts = [], dict[str, Any](stamp=view.stamp_s, pose=view.pose.tolist())
+    if isinstance(view, DepthFrame):
+        images.append(view.depth.astype("<u2").tobytes())
+        facts |= {"depth": astuple(view.camera), "unit": view.metres_per_unit}
+    if view.colour:
+        images.append(view.colour.rgb.tobytes())
+        facts |= {"colour": astuple(view.colour.camera)}
+    field = PointField(name="byte", datatype=PointField.UINT8, count=1)
+    return _cloud(np.frombuffer(b"".join(images), np.uint8)[None, :, None], [field], **facts)
+
+
+def to_view(cloud: PointCloud2) -> View:
+    try:
+        facts, data, colour = _facts(cloud), np.frombuffer(cloud.data, np.uint8), None
+        stamp_s, pose = float(facts["stamp"]), np.array(facts["pose"], float)
+        if "colour" in facts:
+            camera = Camera(*facts["colour"])
+            data, rgb = np.split(data, [-3 * camera.width * camera.height])
+            colour = ColourView(rgb.reshape(*camera.shape, 3), camera, pose)
+            if "depth" not in facts:
+                return ColourFrame(stamp_s=stamp_s, pose=pose, colour=colour)
+        camera = Camera(*facts["depth"])
+        return DepthFrame(
+            stamp_s=stamp_s,
+            pose=pose,
+            depth=data.view("<u2").reshape(camera.shape),
+            metres_per_unit=float(facts["unit"]),
+            camera=camera,
+            colour=colour,
+        )
+    except (ValueError, KeyError, TypeError):
+        raise InputError("it is not a view from a mapper.") from None
 
 
 def from_answer(answer: Answer) -> PointCloud2:

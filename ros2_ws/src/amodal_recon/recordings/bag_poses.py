@@ -114,7 +114,7 @@ class BagPoses:
         asked, buffer = self._settings.poses, self.buffer
         lidars = [x for x in self._streams if x.kind == s.CLOUD and not x.from_camera]
         if asked == ICP or (lidars and not asked):
-            clouds = lidars or [x for x in self._streams if x.kind != s.DEPTH]
+            clouds = lidars or [x for x in self._streams if x.kind not in s.IMAGES]
             if not clouds:
                 raise InputError("--poses icp needs point clouds or laser scans, not depth images.")
             self._streams.sort(key=lambda stream: stream is not clouds[0])
@@ -123,7 +123,7 @@ class BagPoses:
             self.source, self.needs_levelling = "lidar odometry (kiss-icp)", True
             return ICP
         if not asked and not tree.knows(sensor):
-            icp = "" if self._streams[0].kind == s.DEPTH else "--poses icp to estimate them, "
+            icp = "" if self._streams[0].kind in s.IMAGES else "--poses icp to estimate them, "
             raise InputError(
                 f"The recording has no poses for {self._streams[0].topic} (no tf or odometry): "
                 f"give --poses FILE, {icp}or --poses static if the sensor stood still."

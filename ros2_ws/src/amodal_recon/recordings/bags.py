@@ -57,7 +57,7 @@ class Bag(Recording):
         survey.frames = (
             max(round(count * share / survey.duration_s), 1) if survey.duration_s else count
         )
-        if all(x.kind == s.DEPTH and not (x.info_topic or settings.camera) for x in self._streams):
+        if all(x.kind in s.IMAGES and not (x.info_topic or settings.camera) for x in self._streams):
             survey.problems.append(
                 f"{self._streams[0].topic} has no calibration (CameraInfo): give it with "
                 "--camera FILE.yaml."

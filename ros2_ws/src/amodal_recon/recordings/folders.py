@@ -14,7 +14,7 @@ from amodal_recon.recordings.bag_files import natural_order
 from amodal_recon.recordings.recording import FROM_FILE, ICP, STATIC, Recording
 from amodal_recon.sensors.assembly import scan_frame
 from amodal_recon.sensors.calibration import read_calibration
-from amodal_recon.sensors.frames import ColourView, DepthFrame, Frame
+from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Frame
 from amodal_recon.sensors.images import as_depth, decompress, decompress_colour
 from amodal_recon.sensors.odometry import LidarOdometry
 from amodal_recon.sensors.streams import Topic
@@ -101,7 +101,7 @@ class _Folder(Recording):
                 self.tally.skip(self._files[i].name, error)
 
 
-def _bytes_of(file: Path) -> Array:
+def bytes_of(file: Path) -> Array:
     try:
         return np.fromfile(file, np.uint8)
     except OSError as error:
@@ -109,15 +109,19 @@ def _bytes_of(file: Path) -> Array:
 
 
 class RgbdFolder(_Folder):
-    def __init__(self, depth_list: Path, settings: Settings, tally: Tally) -> None:
-        super().__init__("TUM RGB-D folder", depth_list.parent, settings, tally)
-        self._stamps_s, self._files = tables.read_list(depth_list)
+    def __init__(self, image_list: Path, settings: Settings, tally: Tally) -> None:
+        """`image_list` is depth.txt or, where there is none, rgb.txt."""
+        super().__init__("TUM RGB-D folder", image_list.parent, settings, tally)
+        self._stamps_s, self._files = tables.read_list(image_list)
         colour_list, problems = find_file(self._folder, "rgb.txt"), self.survey.problems
-        self._colours = tables.read_list(colour_list) if colour_list else None
+        self._has_depth = colour_list != image_list
+        self._colours = tables.read_list(colour_list) if colour_list and self._has_depth else None
         if self._colours:
             self.survey.topics.append(Topic("rgb", "colour images", len(self._colours[1])))
             self.survey.uses["rgb"] = "colour"
-        self._describe("depth", "depth images")
+        self._describe(
+            *(("depth", "depth images") if self._has_depth else ("rgb", "colour images"))
+        )
         if camera := settings.camera or find_file(self._folder, "camera.yaml", "camera.yml"):
             self._calibration = read_calibration(camera)
         else:
@@ -130,8 +134,13 @@ class RgbdFolder(_Folder):
                 "if the camera stood still."
             )
 
-    def _frame(self, file: Path, stamp_s: float) -> DepthFrame:
-        pose, values = self._poses_at(np.array([stamp_s]))[0], decompress(_bytes_of(file))
+    def _frame(self, file: Path, stamp_s: float) -> Frame:
+        pose = self._poses_at(np.array([stamp_s]))[0]
+        if not self._has_depth:
+            return ColourFrame(
+                stamp_s=stamp_s, sensor="rgb", pose=pose, colour=self._view(file, pose)
+            )
+        values = decompress(bytes_of(file))
         scale = self._settings.depth_scale or (TUM_METRES_PER_UNIT if values.itemsize == 2 else 1)
         depth, unit = as_depth(values, scale, self._settings.clear_no_return)
         depth, camera = self._calibration.rectify(depth, is_depth=True)
@@ -145,6 +154,10 @@ class RgbdFolder(_Folder):
             colour=self._colour(stamp_s, pose),
         )
 
+    def _view(self, file: Path, pose: Array) -> ColourView:
+        image = decompress_colour(bytes_of(file))
+        return ColourView(*self._calibration.rectify(image, is_depth=False), pose)
+
     def _colour(self, stamp_s: float, pose: Array) -> ColourView | None:
         if not self._colours:
             return None
@@ -155,8 +168,7 @@ class RgbdFolder(_Folder):
         try:
             if stamps_s[nearest] != stamp_s:
                 pose = self._poses_at(stamps_s[nearest : nearest + 1])[0]
-            image = decompress_colour(_bytes_of(files[nearest]))
-            return ColourView(*self._calibration.rectify(image, is_depth=False), pose)
+            return self._view(files[nearest], pose)
         except InputError as error:
             self.tally.note(f"Some colour images were not used: {error}")
             return None

@@ -41,9 +41,11 @@ def _open(path: Path, settings: Settings, stack: ExitStack) -> Recording:
         return LidarFolder(path, settings, tally)
     if bags := bag_paths(path):
         return Bag(BagFiles(bags, stack, tally), settings, tally)
+    if colour_list := find_file(path, "rgb.txt"):
+        return RgbdFolder(colour_list, settings, tally)
     raise InputError(
-        f"{path} holds no recording: no bag (.mcap, .db3, .bag), depth.txt, or lidar scans "
-        "(.bin, .pcd, .ply)."
+        f"{path} holds no recording: no bag (.mcap, .db3, .bag), depth.txt, rgb.txt, or lidar "
+        "scans (.bin, .pcd, .ply)."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
-from amodal_recon.sensors.frames import DepthFrame, Frame, Jump
+from amodal_recon.sensors.frames import Frame, Jump, ScanFrame
 from amodal_recon.sensors.levelling import level
 from amodal_recon.sensors.localiser import place
 from amodal_recon.sensors.streams import Topic
@@ -59,7 +59,7 @@ class Recording(ABC):
         if first is None:
             return
         assert not isinstance(first, Jump)
-        camera = isinstance(first, DepthFrame)
+        camera = not isinstance(first, ScanFrame)
         # Visual odometry starts at the identity in optical axes, with z along the first view.
         if self._needs_levelling or (
             camera and self.world == FROM_FILE and np.allclose(first.pose, np.eye(4), atol=0.02)
@@ -75,5 +75,5 @@ class Recording(ABC):
 
 
 def _looks_along_z(frame: Frame) -> bool:
-    assert not isinstance(frame, DepthFrame)
+    assert isinstance(frame, ScanFrame)
     return frame.from_camera and not np.any(frame.points[:, 2] < 0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
-from amodal_recon.sensors.frames import DepthFrame, Frame
+from amodal_recon.sensors.frames import ColourFrame, DepthFrame, Frame
 
 CHANGED_SHARE = 0.5  # people walking past change less of the view than this
 FRAMES = 3
@@ -16,6 +16,8 @@ class StillnessCheck:
         self._changed: dict[str, int] = {}
 
     def add(self, frame: Frame) -> None:
+        if isinstance(frame, ColourFrame):
+            raise InputError(f"{frame.sensor} has no poses: give --poses FILE, or --poses static.")
         if isinstance(frame, DepthFrame):
             ranges_m = frame.depth[::8, ::8].ravel() * frame.metres_per_unit
         else:

@@ -10,7 +10,14 @@ from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.sensors.calibration import Calibration, from_camera_info, read_calibration
 from amodal_recon.sensors.clouds import Cloud, decode_cloud, decode_scan
-from amodal_recon.sensors.frames import SWEEP_POSES, ColourView, DepthFrame, ScanFrame, Sweep
+from amodal_recon.sensors.frames import (
+    SWEEP_POSES,
+    ColourFrame,
+    ColourView,
+    DepthFrame,
+    ScanFrame,
+    Sweep,
+)
 from amodal_recon.sensors.headers import Message, frame_of, stamp_of
 from amodal_recon.sensors.images import as_depth, decode_colour, decode_depth
 from amodal_recon.sensors.laser_timing import LaserTiming
@@ -74,6 +81,12 @@ class Assembler:
             metres_per_unit=unit,
             camera=camera,
         )
+
+    def lone_colour(self, stream: Stream, message: Message, stamp_s: float) -> ColourFrame:
+        pose = self._optical_pose(frame_of(message), stamp_s)
+        calibration = self._given or self._calibration(stream.topic, stream.info_topic)
+        view = ColourView(*calibration.rectify(decode_colour(message), is_depth=False), pose)
+        return ColourFrame(stamp_s=stamp_s, sensor=stream.topic, pose=pose, colour=view)
 
     def scan(self, stream: Stream, cloud: Cloud, frame: str, stamp_s: float) -> ScanFrame:
         localiser, origin = self._localiser, self._settings.sensor_frame

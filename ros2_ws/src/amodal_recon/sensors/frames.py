@@ -1,6 +1,6 @@
 """Posed measurements: what every source gives and the map takes. The world has z up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,6 +45,22 @@ class DepthFrame(_Posed):
         if self.depth.dtype != np.uint16 or self.depth.shape != self.camera.shape:
             raise InputError("Depth must be uint16, of the camera's height and width.")
 
+    def points_m(self, furthest_m: float, every: int = 1) -> Array:
+        """(N, 3) in the camera's frame, from every so many rows and columns."""
+        depth = self.depth[::every, ::every]
+        depth_m = depth * self.metres_per_unit
+        v, u = np.nonzero((depth > 0) & (depth < NO_RETURN) & (depth_m < furthest_m))
+        fx, fy, cx, cy = self.camera.intrinsics
+        z = depth_m[v, u]
+        return np.c_[(every * u - cx) / fx * z, (every * v - cy) / fy * z, z]
+
+
+@dataclass(kw_only=True)
+class ColourFrame(_Posed):
+    """From a camera without depth. It observes nothing, but a completer may fit surface to it."""
+
+    colour: ColourView = field()
+
 
 @dataclass
 class Sweep:
@@ -79,4 +95,4 @@ class Jump:
     new_frame: bool  # the world frame itself changed, so nothing of this is drift
 
 
-Frame = DepthFrame | ScanFrame
+Frame = DepthFrame | ScanFrame | ColourFrame

@@ -44,6 +44,11 @@ def encoding_of(message: Message) -> str:
     )
 
 
+def is_colour(message: Message) -> bool:
+    """Whether its encoding rules out depth."""
+    return any(word in encoding_of(message) for word in ("rgb", "bgr", "yu", "bayer", "jpeg"))
+
+
 def _check_size(width: int, height: int) -> None:
     if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
         raise InputError(f"the image is {width} x {height}; sides must be 1 to {MAX_SIDE} pixels.")

@@ -6,19 +6,15 @@ from scipy.spatial.transform import Rotation
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
-from amodal_recon.sensors.frames import NO_RETURN, DepthFrame, Frame
+from amodal_recon.sensors.frames import DepthFrame, Frame, ScanFrame
 from amodal_recon.sensors.tally import Tally
 
 SAMPLES, TRIALS = 2500, 1500
 FLATNESS_M = 0.04
 
 
-def _points_m(frame: Frame) -> Array:
-    if isinstance(frame, DepthFrame):
-        depth = np.where(frame.depth < NO_RETURN, frame.depth * frame.metres_per_unit, 0)[::3, ::3]
-        points = (frame.camera.rays()[::3, ::3] * depth[..., None]).reshape(-1, 3)
-    else:
-        points = frame.points
+def _points_m(frame: DepthFrame | ScanFrame) -> Array:
+    points = frame.points_m(5, every=3) if isinstance(frame, DepthFrame) else frame.points
     ranges = np.linalg.norm(points, axis=1)
     return points[(ranges > 0.3) & (ranges < (5 if isinstance(frame, DepthFrame) else 15))]
 
@@ -26,7 +22,10 @@ def _points_m(frame: Frame) -> Array:
 def level(frame: Frame, optical: bool, tally: Tally) -> Array:
     """World from sensor: over the origin, facing along x, with the floor at z = 0."""
     upright = poses.BODY_FROM_OPTICAL if optical else np.eye(4)
-    if not isinstance(frame, DepthFrame) and frame.planar:
+    if isinstance(frame, ScanFrame) and frame.planar:
+        return upright
+    if not isinstance(frame, DepthFrame | ScanFrame):
+        tally.note("The first view has no depth, so the camera is taken to be level, at z = 0.")
         return upright
     points, rng = poses.transform(upright, _points_m(frame)), np.random.default_rng(0)
     points = points[number_cells(points // 0.08)[2]]  # or near clutter would outvote the floor

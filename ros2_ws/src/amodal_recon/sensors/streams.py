@@ -8,11 +8,13 @@ import numpy as np
 
 from amodal_recon.errors import InputError
 from amodal_recon.sensors.headers import Message, frame_of
-from amodal_recon.sensors.images import DEPTH_TYPES, encoding_of
+from amodal_recon.sensors.images import DEPTH_TYPES, encoding_of, is_colour
 from amodal_recon.sensors.transforms import TransformBuffer, plain_name
 from amodal_recon.settings import Settings
 
 DEPTH, CLOUD, SCAN = "depth image", "point cloud", "laser scan"  # in order of preference
+COLOUR = "colour image"  # a stream only when it is named
+IMAGES = (DEPTH, COLOUR)
 IMAGE_TYPES = ("Image", "CompressedImage")
 SENSOR_TYPES = (*IMAGE_TYPES, "CameraInfo", "PointCloud2", "LaserScan")
 WORLD_FRAMES, BASE_FRAMES = ("map", "odom"), ("base_footprint", "base_link")
@@ -81,7 +83,8 @@ def choose_streams(
             raise InputError(LIVOX)
         raise InputError(
             "The recording has no depth image, point cloud or laser scan from a sensor: "
-            "`amodal-recon inspect` lists its topics, and --topics names one."
+            "`amodal-recon inspect` lists its topics, and --topics names one. A colour camera "
+            "alone needs --topics and --completer volfill."
         )
     chosen: list[Stream] = []
     for stream in sorted(candidates, key=lambda s: _preference(s, topics[s.topic], settings)):
@@ -105,6 +108,8 @@ def find_topic(name: str, topics: dict[str, Topic], types: tuple[str, ...]) -> T
 
 def _named_stream(name: str, topics: dict[str, Topic], settings: Settings) -> Stream:
     topic = find_topic(name, topics, (*IMAGE_TYPES, "PointCloud2", "LaserScan"))
+    if topic.is_a(*IMAGE_TYPES) and is_colour(topic.first):
+        return Stream(topic.name, COLOUR, frame_of(topic.first), True, _info_for(topic, topics))
     return _stream(topic, range_kind(topic) or DEPTH, topics, settings)
 
 

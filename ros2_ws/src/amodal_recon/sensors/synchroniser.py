@@ -12,7 +12,7 @@ from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.sensors.headers import Message, frame_of, stamp_of
 from amodal_recon.sensors.localiser import Localiser
 from amodal_recon.sensors.odometry import LidarOdometry
-from amodal_recon.sensors.streams import DEPTH, Stream
+from amodal_recon.sensors.streams import COLOUR, DEPTH, Stream
 from amodal_recon.sensors.tally import Tally
 from amodal_recon.sensors.transforms import JUMP_BACK_S, TooEarly, checked_row, links_in
 from amodal_recon.settings import Settings
@@ -159,6 +159,8 @@ class Synchroniser:
         stream, message, stamp_s = waiting.stream, waiting.message, waiting.stamp_s
         if stream.kind == DEPTH:
             frame: Frame = self.assembler.depth(stream, message, stamp_s)
+        elif stream.kind == COLOUR:
+            frame = self.assembler.lone_colour(stream, message, stamp_s)
         else:
             waiting.cloud = waiting.cloud or self.assembler.decode(stream, message)
             frame = self.assembler.scan(stream, waiting.cloud, frame_of(message), stamp_s)

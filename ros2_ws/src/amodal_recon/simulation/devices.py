@@ -36,6 +36,8 @@ class DepthCamera:
     pose_error_m: float = 0.003
     range_m: tuple[float, float] = (0.3, 8.0)
     colour: bool = True
+    dark: float = 0.0  # share of materials that return nothing, as screens and black cloth do
+    warp: float = 0.0  # spread of a smooth error in the scale of depth across the image
 
     @cached_property
     def _rays(self) -> Array:
@@ -53,6 +55,10 @@ class DepthCamera:
             patches = _blotches(rng, shape, 14)
             valid &= patches > np.quantile(patches[::4, ::4], self.holes)
             valid &= facing > 0.09 + 0.04 * noise
+        if self.dark:
+            valid &= (scene.colours[faces] @ (977, 1999, 3571) % 1 >= self.dark).reshape(shape)
+        if self.warp:
+            depth = depth * (1 + self.warp * _blotches(rng, shape, 3))
         millimetres = np.where(valid, 1000 * (depth + self.noise_per_m * depth**2 * noise), 0)
         reported, view = _misjudge(pose, self.pose_error_m, rng), None
         if self.colour:

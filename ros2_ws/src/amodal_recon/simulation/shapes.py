@@ -33,11 +33,19 @@ class Shape:
         return np.concatenate(self._triangles)
 
     def bounds(self) -> tuple[Array, Array]:
-        corners = self.triangles.reshape(-1, 3)
-        return corners.min(axis=0), corners.max(axis=0)
+        axes = np.ascontiguousarray(self.triangles.reshape(-1, 3).T)
+        return axes.min(axis=1), axes.max(axis=1)
 
     def scene(self) -> Scene:
         return Scene(self.triangles, np.concatenate(self._colours))
+
+    def part(self, low: Array, high: Array) -> "Shape":
+        """The triangles that reach into a rectangle of the floor plan."""
+        triangles, part = self.triangles, Shape()
+        plan = triangles[..., :2]
+        reach = np.all((plan.max(axis=1) > low) & (plan.min(axis=1) < high), axis=1)
+        part._triangles, part._colours = [triangles[reach]], [np.concatenate(self._colours)[reach]]
+        return part
 
     def add(self, triangles: Array) -> "Shape":
         self._triangles.append(triangles)
@@ -55,6 +63,11 @@ class Shape:
         triangles = _CUBE * (x[1] - x[0], y[1] - y[0], z[1] - z[0]) + (x[0], y[0], z[0])
         triangles[..., 1] += lean * _CUBE[..., 2]
         return self.add(triangles)
+
+    def wall(self, axis: int, at: float, thickness: float, along: Span, z: Span) -> "Shape":
+        """A box across the x axis (0) or the y axis (1)."""
+        across = at - thickness / 2, at + thickness / 2
+        return self.box(*((across, along) if axis == 0 else (along, across)), z)
 
     def post(self, x: float, y: float, width: float, z: Span) -> "Shape":
         return self.box((x - width / 2, x + width / 2), (y - width / 2, y + width / 2), z)
@@ -78,12 +91,14 @@ class Shape:
     ) -> "Shape":
         cos, sin = np.cos(yaw), np.sin(yaw)
         turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-        self._triangles.append(other.triangles @ turn + (x, y, z))
+        self._triangles.append(
+            (other.triangles.reshape(-1, 3) @ turn + (x, y, z)).reshape(-1, 3, 3)
+        )
         self._colours.append(np.concatenate(other._colours))
         return self
 
 
-def read_meshes(folder: Path) -> list[Array]:
+def read_meshes(folder: Path, largest_m: float = 10) -> list[Array]:
     """The (F, 3, 3) triangles of each PLY file in a folder, which must be in metres with z up."""
     files = sorted(file for file in folder.glob("*") if file.suffix.lower() == ".ply")
     if not files:
@@ -99,7 +114,7 @@ def read_meshes(folder: Path) -> list[Array]:
         except (PlyParseError, KeyError, ValueError, IndexError) as error:
             raise InputError(f"{file} is not a PLY mesh ({error}).") from None
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
-        if not np.max(high - low) < 10:
-            raise InputError(f"{file} is over 10 units across: furniture must be in metres.")
+        if not np.max(high - low) < largest_m:
+            raise InputError(f"{file} is over {largest_m:g} units across: it must be in metres.")
         meshes.append(triangles - [*(low + high)[:2] / 2, low[2]])
     return meshes

@@ -11,7 +11,7 @@ from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.sensors.frames import Frame
 from amodal_recon.simulation.devices import DepthCamera, Lidar
-from amodal_recon.simulation.rooms import Flat
+from amodal_recon.simulation.flats import Flat
 
 CELL_M = 0.1
 WANTED_CLEARANCE_M = 0.7

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from amodal_recon.completion.window import LEVELS
-from amodal_recon.errors import InputError
+from amodal_recon.completion.weights import adopt, halved
+from amodal_recon.completion.window import LEVELS, SIDE
 from amodal_recon.files import read_arrays, write_arrays
 
-FORMAT, VERSION = "compact weights", 1
+FORMAT, VERSION = "compact weights", 2
 WIDTHS = (56, 96, 144, 192)
+CARRIED = 16  # features along each axis
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -32,7 +33,33 @@ class _Residual(nn.Module):
         return features
 
 
+class _Lines(nn.Module):
+    """Carries features along rows and columns, fading with distance, as walls and edges run."""
+
+    fading: Tensor
+
+    def __init__(self, width: int, side: int) -> None:
+        super().__init__()
+        self.pick, self.merge = nn.Linear(width, 2 * CARRIED), nn.Linear(4 * CARRIED, width)
+        for parameter in self.merge.parameters():
+            nn.init.zeros_(parameter)
+        ahead = (torch.arange(side)[:, None] - torch.arange(side)) / side
+        fading = torch.exp(-4 * ahead.abs()) * (ahead > 0) * 8 / side
+        both_ways = torch.stack([fading, fading.T], dim=1).reshape(2 * side, side)
+        self.register_buffer("fading", both_ways, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        cells = features.permute(0, 2, 3, 1)
+        rows, columns = self.pick(cells).relu().chunk(2, dim=3)
+        shape = (*rows.shape[:3], -1)
+        along_x = (self.fading @ rows).reshape(shape)
+        along_y = (self.fading @ columns.transpose(1, 2)).reshape(shape).transpose(1, 2)
+        return (cells + self.merge(torch.cat([along_x, along_y], dim=3))).permute(0, 3, 1, 2)
+
+
 class CompactNetwork(nn.Module):
+    calibration: Tensor  # slope and offset that turn the surface logit into honest log-odds
+
     def __init__(self) -> None:
         super().__init__()
         pairs = list(itertools.pairwise(WIDTHS))
@@ -43,6 +70,9 @@ class CompactNetwork(nn.Module):
         )
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairs)
         self.up = nn.ModuleList(_Residual(fine, 1) for fine, _ in pairs)
+        self.lines = nn.ModuleList(_Lines(WIDTHS[level], SIDE >> level) for level in (0, 1, 2))
+        self.last_lines = _Lines(WIDTHS[1], SIDE >> 1)
+        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
         self.head = nn.Conv2d(WIDTHS[0], 2 * LEVELS, 1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -50,10 +80,11 @@ class CompactNetwork(nn.Module):
         """Windows (batch, y, x, z) to logits of surface, and of distance over truncation."""
         cells = torch.cat([occupied.float(), free.float() * 0.5], dim=3)
         features, skips = self.stem(cells.permute(0, 3, 1, 2)), []
-        for down in self.down:
-            skips.append(features)
-            features = down(features)
+        for lines, down in zip(self.lines, self.down, strict=True):
+            skips.append(lines(features))
+            features = down(skips[-1])
         for level in reversed(range(len(skips))):
+            features = features if level else self.last_lines(features)
             coarse = functional.interpolate(self.narrow[level](features), scale_factor=2.0)
             features = self.up[level](skips[level] + coarse)
         surface, distance = self.head(features).permute(0, 2, 3, 1).chunk(2, dim=3)
@@ -61,19 +92,14 @@ class CompactNetwork(nn.Module):
 
 
 def save_weights(network: CompactNetwork, path: Path, facts: dict[str, Any]) -> None:
-    arrays = {
-        name: (value.half() if value.ndim == 4 else value).cpu().contiguous().numpy()
-        for name, value in network.state_dict().items()
-    }
-    write_arrays(path, FORMAT, VERSION, arrays, facts)
+    write_arrays(path, FORMAT, VERSION, halved(network), facts)
 
 
 def load_weights(path: Path) -> CompactNetwork:
-    network, (arrays, _) = CompactNetwork(), read_arrays(path, FORMAT, VERSION)
-    try:
-        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    except RuntimeError:
-        raise InputError(f"The weights in {path} do not fit the compact network.") from None
-    if not all(value.isfinite().all() for value in network.state_dict().values()):
-        raise InputError(f"The weights in {path} are not finite: train them again.")
-    return network.eval()
+    network, (arrays, facts) = CompactNetwork(), read_arrays(path, FORMAT, VERSION)
+    state = {name: torch.tensor(array) for name, array in arrays.items()}
+    if facts["version"] == 1:  # it lacks these, which change nothing until they are trained
+        new = network.state_dict().items()
+        state |= {name: value for name, value in new if "lines" in name or name == "calibration"}
+    adopt(network, state, path)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

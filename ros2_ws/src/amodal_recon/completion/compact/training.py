@@ -1,49 +1,36 @@
 """Trains the compact network on rooms that are simulated as it goes."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, islice
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.nn import functional
 
-from amodal_recon.completion.compact.network import CompactNetwork, save_weights
-from amodal_recon.completion.examples import TRAINING, Example, examples
-from amodal_recon.completion.optimiser import Muon
+from amodal_recon.completion.calibration import outcomes, platt_scaling
+from amodal_recon.completion.compact.completer import CompactCompleter
+from amodal_recon.completion.compact.network import CompactNetwork, load_weights, save_weights
+from amodal_recon.completion.examples import examples
+from amodal_recon.completion.training import Job, Seed, Stage, Worker, fit, replayed, simulated
 from amodal_recon.completion.window import TRUNCATION_M
-from amodal_recon.errors import InputError
-from amodal_recon.files import read_arrays, write_arrays
 from amodal_recon.jit import Array
+from amodal_recon.simulation.outings import Places
 
-FORMAT, VERSION = "compact checkpoint", 1
-BATCH = 12
-FRESH = 3  # new examples a step; the others are earlier ones, turned and mirrored
-KEPT = 3000
-RATE = 3e-3
-CHECKPOINT_STEPS = 200
+STEPS, BATCH = 6000, 12
+CALIBRATION_VIEWS = 300
+FRESH = 2  # new examples a step on a CPU; each is used again, turned and mirrored
+KEPT = 4000
+RATE = 2e-3
 SURFACE_M = 0.07  # a cell this near a surface counts as on it
 
 
-def _pack(example: Example) -> Array:
+def _packed(places: Places, seed: Seed) -> Iterator[Array]:
     """A byte a cell: five bits of distance, one of occupancy and two of free space."""
-    distance = np.rint(example.distance_m / TRUNCATION_M * 31).astype(np.uint8)
-    return distance << 3 | example.window.occupied << 2 | example.window.free
-
-
-def _batches(seed: Sequence[int], meshes: Sequence[Array], lead: int) -> Iterator[Tensor]:
-    rng = np.random.default_rng(seed)
-    stream = map(_pack, chain.from_iterable(examples([*seed, i], meshes) for i in count()))
-    kept = deque(islice(stream, lead), KEPT)
-    while True:
-        fresh = list(islice(stream, FRESH))
-        kept.extend(fresh)
-        chosen = fresh + [kept[i] for i in rng.integers(len(kept), size=BATCH - FRESH)]
-        turned = [np.rot90(cells[:: rng.choice([1, -1])], int(rng.integers(4))) for cells in chosen]
-        yield torch.from_numpy(np.ascontiguousarray(turned))
+    for example in examples(places, seed):
+        distance = np.rint(example.distance_m / TRUNCATION_M * 31).astype(np.uint8)
+        yield distance << 3 | example.window.occupied << 2 | example.window.free
 
 
 def _loss(network: CompactNetwork, packed: Tensor) -> Tensor:
@@ -62,60 +49,25 @@ def _loss(network: CompactNetwork, packed: Tensor) -> Tensor:
     )
 
 
-def train(
-    folder: Path,
-    steps: int,
-    meshes: Sequence[Array] = (),
-    seed: int = 0,
-    on_step: Callable[[int, float], None] = lambda step, loss: None,
-) -> Path:
-    """Train up to `steps`, going on from the checkpoint in `folder`. Returns the weights' path.
+def _losses(
+    network: CompactNetwork, job: Job, worker: Worker, run: Seed, left: int
+) -> Iterator[Tensor]:
+    rng, fresh = np.random.default_rng(run), max(FRESH, worker.simulators // 2)
+    stream = simulated(partial(_packed, job.places), run, worker.simulators)
+    for batch in replayed(stream, run, BATCH, fresh, min(2 * left, 600), KEPT):
+        turned = [np.rot90(cells[:: rng.choice([1, -1])], int(rng.integers(4))) for cells in batch]
+        yield _loss(network, torch.from_numpy(np.ascontiguousarray(turned)).to(worker.device))
 
-    Runs on CUDA where there is one, and shares the work when started by torchrun.
-    """
-    rank, workers = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-    if workers > 1:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    torch.manual_seed(seed)
-    network = CompactNetwork().to(device)
-    optimiser = Muon(network)
-    state = {**network.state_dict(), **optimiser.state}
-    checkpoint, weights = folder / "checkpoint.safetensors", folder / "compact.safetensors"
-    done = _resume(checkpoint, state) if rank == 0 and checkpoint.exists() else 0
-    if workers > 1:  # only the first machine has the checkpoint
-        progress = torch.tensor(done, device=device)
-        for value in (progress, *state.values()):
-            distributed.broadcast(value, 0)
-        done = int(progress)
 
-    batches = _batches([TRAINING, seed, rank, done], meshes, min(steps - done, 300))
-    for step in range(done + 1, steps + 1):
-        loss = _loss(network, next(batches).to(device))
-        loss.backward()
-        if workers > 1:
-            for parameter in network.parameters():
-                distributed.all_reduce(parameter.grad)
-        optimiser.step(RATE * min(step / 50, 1, (steps + 1 - step) / (0.6 * steps)), step)
-        if rank == 0:
-            if step % CHECKPOINT_STEPS == 0 or step == steps:
-                arrays = {name: value.cpu().contiguous().numpy() for name, value in state.items()}
-                facts = {"steps": step, "seed": seed, "meshes": len(meshes), "workers": workers}
-                save_weights(network, weights, facts)
-                write_arrays(checkpoint, FORMAT, VERSION, arrays, facts)
-            on_step(step, loss.item())
-    if workers > 1:
-        distributed.destroy_process_group()
+def train(job: Job, worker: Worker) -> Path:
+    """Returns the path of the weights."""
+    network = load_weights(job.start) if job.start else CompactNetwork()
+    network.calibration[:] = torch.tensor([1, 0])
+    weights, steps = job.folder / "compact.safetensors", job.steps or STEPS
+    stage = Stage("compact", network, partial(_losses, network, job, worker), RATE, steps)
+    facts = fit(stage, job, worker, partial(save_weights, network, weights))
+    if worker.rank == 0:
+        rows = outcomes(CompactCompleter(network), job.places, min(steps // 10, CALIBRATION_VIEWS))
+        network.calibration[:] = platt_scaling(rows)
+        save_weights(network, weights, facts)
     return weights
-
-
-def _resume(checkpoint: Path, state: dict[str, Tensor]) -> int:
-    arrays, facts = read_arrays(checkpoint, FORMAT, VERSION)
-    if {k: v.shape for k, v in arrays.items()} != {k: v.shape for k, v in state.items()}:
-        raise InputError(f"{checkpoint} is of another network: train into a new folder.")
-    for name, value in state.items():
-        value.copy_(torch.tensor(arrays[name]))
-    return int(facts["steps"])

@@ -1,0 +1,59 @@
+"""Finding, checking and storing the weights of a completer."""
+
+import sys
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from amodal_recon.errors import InputError
+from amodal_recon.jit import Array
+
+
+def shipped_weights(completer: str) -> Path:
+    """In the checkout, or under `share/` of the prefix that pip or colcon installed into."""
+    package, name = Path(__file__).resolve().parents[1], f"{completer}.safetensors"
+    prefixes = [*package.parents, Path(sys.prefix)]
+    folders = [prefix / "share" / package.name / "models" for prefix in prefixes]
+    if package.parent.parent.name == "ros2_ws":
+        folders.insert(0, package.parents[2] / "models")
+    for folder in folders:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"This install lacks models/{name}: reinstall, or use --completer none.")
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def calibrated(logits: Tensor, calibration: Tensor) -> Tensor:
+    """Probabilities, given a slope and an offset."""
+    return (logits * calibration[0]).add_(calibration[1]).sigmoid_()
+
+
+def adopt(network: nn.Module, state: dict[str, Tensor], source: Path) -> None:
+    """Make these tensors the network's own, ready to run, if they are exactly what it needs."""
+    needed = network.state_dict()
+    for name in sorted(needed.keys() | state.keys()):
+        wanted, found = (
+            list(tensors[name].shape) if isinstance(tensors.get(name), Tensor) else "no tensor"
+            for tensors in (needed, state)
+        )
+        if wanted != found:
+            raise InputError(
+                f"The weights in {source} do not fit the network, which needs {wanted} as {name} "
+                f"and finds {found}: give weights that were made for this completer."
+            )
+        if not state[name].isfinite().all():
+            raise InputError(f"The weights in {source} are not finite: fetch or train them again.")
+    network.load_state_dict({k: v.to(needed[k].dtype) for k, v in state.items()}, assign=True)
+    network.eval()
+
+
+def halved(network: nn.Module) -> dict[str, Array]:
+    """Its state, with the large tensors in half precision."""
+    return {
+        name: (value.half() if value.numel() > 2000 else value).cpu().contiguous().numpy()
+        for name, value in network.state_dict().items()
+    }

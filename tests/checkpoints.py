@@ -1,0 +1,63 @@
+"""Small models with random weights, stored as VolFill's and MoGe-2's authors store theirs."""
+
+import numpy as np
+import torch
+import yaml
+
+import golden
+
+ENCODER = {"backbone": "dinov2_vits14", "intermediate_layers": [2, 5, 8, 11], "dim_out": 56}
+SETTINGS = {
+    "data": {"truncation_voxels": 3},
+    "vae": {
+        "vae_type": "sparse_encoder",
+        "vae_encoder_channels": [8, 12, 20, 32, 48],
+        "vae_sparse_dec_channels": 8,
+        "vae_occ_resolution": 16,
+    },
+    "model": {"model_channels": 96, "num_heads": 4, "num_blocks": 3, "cond_channels": 40},
+    "sampler": {"val_steps": 3, "val_cfg": 3.0},
+}
+
+
+def write_volfill(folder):
+    model = golden.volfill(gate_bias=-0.8)
+    torch.save({"vae": model.vae.state_dict()}, folder / "volfill_vae.pth")
+    parts = {name: getattr(model, name).state_dict() for name in ("dit", "conditioner_proj")}
+    torch.save({**parts, "args": {"num_blocks": 99, "lr": 1e-4}}, folder / "volfill_dit.pth")
+    statistics = {"mean": np.linspace(-1, 1, 16, dtype="f4"), "std": [0.0] + [1.5] * 15}
+    np.save(folder / "latent_stats_16x.npy", np.array(statistics))
+    (folder / "inference.yaml").write_text(yaml.safe_dump(SETTINGS))
+    return model
+
+
+def write_moge(folder):
+    """Its neck and heads are tiny, and it sees a surface in every pixel."""
+    from moge.model.v2 import MoGeModel
+
+    def stack(inputs, outputs):
+        return {
+            "dim_in": inputs,
+            "dim_res_blocks": [32] * 5,
+            "dim_out": outputs,
+            "resamplers": ["nearest"] * 4,
+            "num_res_blocks": 0,
+        }
+
+    config = {
+        "encoder": ENCODER,
+        "neck": stack([58, 2, 2, 2, 2], None),
+        "points_head": stack([32] * 5, [None] * 4 + [3]),
+        "mask_head": stack([32] * 5, [None] * 4 + [1]),
+        "scale_head": {"dims": [384, 1]},
+        "remap_output": "exp",
+        "num_tokens_range": [20, 30],
+    }
+    torch.manual_seed(0)
+    state = MoGeModel(**config).state_dict()
+    state["mask_head.output_blocks.4.bias"] += 9
+    state["scale_head.0.weight"] *= 0
+    for name in ("moge-2-vitl", "moge-2-vitl-normal"):
+        (folder / name).mkdir()
+    torch.save({"model_config": config, "model": state}, folder / "moge-2-vitl/model.pt")
+    (folder / "moge-2-vitl-normal/model.pt").hardlink_to(folder / "moge-2-vitl/model.pt")
