@@ -31,7 +31,7 @@ ros: .venv/installed-test
 	$(BIN)/pip install --quiet --no-deps dlr-moge==2.0.0 dlr-utils3d==1.3
 	touch $@
 
-bench: .venv/installed-bench ros
+bench: .venv/installed-bench .venv/installed-moge ros
 	$(BIN)/python benchmarks/run.py $(SHARED) $(ONLY)
 
 train: .venv/installed

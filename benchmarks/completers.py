@@ -56,10 +56,10 @@ def _views(places, count):
 
 def _split(points, room, view):
     """The points in the view's frustum: those that it sees, and those that it does not."""
-    x, y, z = poses.transform(poses.invert(view.pose), points).T
-    camera, eye = view.camera, view.pose[:3, 3]
-    inside = (np.abs(x) < z * camera.cx / camera.fx) & (np.abs(y) < z * camera.cy / camera.fy)
-    points = points[inside & (z > 0.3) & (z < RANGE_M)]
+    local, eye = poses.transform(poses.invert(view.pose), points), view.pose[:3, 3]
+    points = points[
+        (view.camera.aside_m(local) < 0) & (local[:, 2] > 0.3) & (local[:, 2] < RANGE_M)
+    ]
     ranges = np.linalg.norm(points - eye, axis=1)
     hidden = (1 - room.scene.cast(eye, points - eye)[0]) * ranges > 0.05
     return {"visible": points[~hidden], "occluded": points[hidden], "all": points}
@@ -111,7 +111,7 @@ def paper_measures(data: Path) -> dict:
 def sampling() -> dict:
     """What fewer steps and samples cost volfill-small, on occluded surface."""
     views, results = _views(Places(), 24), {}
-    for steps, samples in ((1, 8), (2, 8), (4, 8), (16, 8), (4, 1), (4, 4)):
+    for steps, samples in ((1, 8), (2, 8), (4, 8), (16, 8), (2, 1)):
         settings = Settings(completer="volfill-small", sampling_steps=steps, samples=samples)
         found = _measures(views, settings)
         results[f"{steps} steps, {samples} samples"] = {

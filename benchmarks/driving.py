@@ -7,6 +7,7 @@ import numpy as np
 
 import costmaps
 from amodal_recon.api import Settings, Volume
+from amodal_recon.completion.cores import REACH_M
 from amodal_recon.completion.prediction import predict
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.boxes import Box
@@ -96,7 +97,8 @@ class Home:
 
 
 class Knowledge:
-    """What a planner of one kind knows: truth, map, base cost, extrusion or completed."""
+    """What a planner of one kind knows: truth, map, base cost, extrusion or completed; or
+    perfect, which is the truth as far as a completer reaches."""
 
     def __init__(self, home, kind, unknown_cost, completer=None):
         self.home, self.kind, self.unknown_cost, self.completer = (
@@ -141,6 +143,8 @@ class Knowledge:
             return self.home.lethal, np.int8(0)
         grids, *tall = self.grids()
         lethal, unknown = grids.completed_map == OCCUPIED, grids.map == UNKNOWN
+        if self.kind == "perfect":
+            lethal |= self.home.lethal & (costmaps.clearance_m(~unknown) <= REACH_M)
         if tall:
             lethal |= unknown & (tall[0].map == OCCUPIED)
         return lethal, np.int8(self.unknown_cost) * unknown if self.kind == "map" else grids.risk

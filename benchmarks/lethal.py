@@ -34,10 +34,9 @@ def _predicted_m(mapper, completer):
 def _in_view(cells_m, frame):
     """Whether some height of each cell's band is in the frustum, up to 4 m."""
     points = np.c_[cells_m.repeat(len(BAND_M), axis=0), np.tile(BAND_M, len(cells_m))]
-    x, y, z = poses.transform(poses.invert(frame.pose), points).T
-    camera = frame.camera
-    inside = (np.abs(x) < z * camera.cx / camera.fx) & (np.abs(y) < z * camera.cy / camera.fy)
-    return (inside & (z > 0.3) & (z < 4)).reshape(len(cells_m), -1).any(axis=1)
+    local = poses.transform(poses.invert(frame.pose), points)
+    inside = (frame.camera.aside_m(local) < 0) & (local[:, 2] > 0.3) & (local[:, 2] < 4)
+    return inside.reshape(len(cells_m), -1).any(axis=1)
 
 
 def real_views(data: Path, completer) -> dict:

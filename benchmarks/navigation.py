@@ -124,9 +124,8 @@ def measure(path=Path("out/navigation.png")) -> dict:
         for kind in RIVALS
     }
     truth, ours = ("truth", 0), ("completed", Settings().unknown_risk)
-    rows = run(
-        [truth, *((kind, min(by, key=by.get)) for kind, by in tuning.items()), ours], SCORING, HOMES
-    )
+    rivals = [(kind, min(by_cost, key=by_cost.get)) for kind, by_cost in tuning.items()]
+    rows = run([truth, ("perfect", ours[1]), *rivals, ours], SCORING, HOMES)
     result, best = summary(rows)
     picture(rows, {"truth": truth, "rival": best, "completed": ours}, path)
     return {"tuning, excess m": tuning, **result}

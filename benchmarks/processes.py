@@ -15,12 +15,12 @@ MEASURE = (
 )
 
 
-def command(*words: object, cold: bool = False) -> dict:
+def command(*words: object, cold: bool = False, runs: int = 2) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         call = [sys.executable, "-c", MEASURE, sys.executable, "-m", "amodal_recon.cli"]
         call += [str(word).replace("OUT", scratch) for word in words]
         environment = {**os.environ, "NUMBA_CACHE_DIR": f"{scratch}/cache"} if cold else None
-        for _ in range(1 if cold else 2):
+        for _ in range(1 if cold else runs):
             start = time.perf_counter()
             done = subprocess.run(call, env=environment, stdout=subprocess.PIPE, check=True)
         return {"s": time.perf_counter() - start, "MB": int(done.stdout) / 1024}

@@ -1,6 +1,7 @@
 """VolFill at its released size, with synthetic weights: its golden vectors, time and memory."""
 
 import resource
+import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import golden
 from amodal_recon.completion.volfill.config import Config
 from amodal_recon.completion.volfill.visible import VALUES, visible_field
 from amodal_recon.completion.weights import best_device
+from checkpoints import write_moge, write_volfill
+from processes import command
 from speed import race, read, versus
 
 
@@ -23,6 +26,17 @@ def visible(data: Path) -> dict:
         lambda: visible_field(points_m, 256), lambda: distance_transform_edt(empty), rounds=2
     )
     return versus(*times)
+
+
+def whole_command(data: Path) -> dict:
+    """`complete` from a colour image, in one step, with random weights of the released sizes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, image = Path(scratch), min((data / "rgbd_redkitchen/rgb").iterdir())
+        write_volfill(folder, golden.volfill(Config(), -1.27), {"model": {"num_blocks": 12}})
+        write_moge(folder, large=True)
+        return command(
+            "complete", image, "-o", "OUT", "--weights", folder, "--sampling-steps", "1", runs=1
+        )
 
 
 def _timed(work):

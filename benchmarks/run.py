@@ -69,6 +69,7 @@ def main(shared: Path, wanted: list[str]) -> None:
             "visible field": released.visible(data),
         },
         "released": lambda: released.measure(shared),
+        "released-command": lambda: released.whole_command(data),
     }
     parts |= {
         "live-equality": lambda: _live().equality(data),

@@ -84,7 +84,7 @@
     ## Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 for volfill, 8
     ## for volfill-small.
     # samples: ""
-    ## Steps of VolFill's sampler. Default: 50 for volfill, 4 for volfill-small.
+    ## Steps of VolFill's sampler. Default: 50 for volfill, 2 for volfill-small.
     # sampling_steps: ""
     ## The same seed gives the same samples.
     # seed: 0

@@ -65,7 +65,7 @@ def test_inspect_shows_names_as_text(bag):
     [
         ("--max-range 1e9", "max_range cannot be"),
         ("--max-range nan", "max_range cannot be"),
-        ("--completer volfil", "'compact' or 'none'"),
+        ("--completer volfil", "'volfill-small' or 'none'"),
         ("--start 99", "no frames to map"),
         ("--max-range 0.3", "no return from 0.1 to 0.3 m"),
         ("--resume nowhere", "no readable volume"),

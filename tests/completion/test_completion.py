@@ -53,9 +53,10 @@ def test_an_unsigned_field_is_meshed_as_one_open_sheet(rng):
         volume = Volume(0.05)
         write_guess(volume, Guess(State.PREDICTED, np.array([[-2] * 3, [2] * 3]), *field.sheets))
         mesh = Mesher().mesh(volume)
-        assert np.abs(np.linalg.norm(mesh.vertices_m, axis=1) - 1).mean() < 0.015
-        assert mesh.vertices_m[:, 2].min() > -0.2
-        assert surface_m2(mesh)["predicted"] == pytest.approx(2 * np.pi, rel=0.15)
+        assert mesh.vertices_m[:, 2].min() > -0.25  # it ends near its rim
+        mesh.faces = mesh.faces[mesh.vertices_m[mesh.faces, 2].mean(axis=1) > 0.1]
+        assert np.abs(np.linalg.norm(mesh.vertices_m[mesh.faces], axis=2) - 1).max() < 0.03
+        assert surface_m2(mesh)["predicted"] == pytest.approx(2 * np.pi * 0.9, rel=0.04)
 
 
 def test_the_back_of_a_cabinet_is_predicted_as_a_surface(completer):

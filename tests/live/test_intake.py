@@ -72,3 +72,9 @@ def test_a_driver_that_starts_with_a_blank_message_is_still_mapped():
     blank = (0.0, "/points", m.cloud(m.records(np.empty((0, 3))), ""))
     later = [entry for entry in robots.lidar() if entry[0] > 1]
     assert len(run([*robots.mounts(), *robots.motion(), blank, *later])[1]) == len(later)
+
+
+def test_a_colour_topic_that_is_no_image_does_not_stop_mapping():
+    entries = robots.mounts() + robots.motion() + robots.camera() + robots.laser()
+    _, frames, tally = run(entries, colour_topic="/scan")
+    assert len(frames) > 20 and "/scan is not an image" in " ".join(tally.notices)

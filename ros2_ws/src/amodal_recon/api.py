@@ -31,9 +31,9 @@ from amodal_recon.simulation.outings import Places
 from amodal_recon.simulation.shapes import read_meshes
 
 __all__ = [
-    "Camera", "ColourFrame", "ColourView", "DepthFrame", "InputError", "Mapper", "Report", "ScanFrame", "Settings", "State",
-    "Survey", "Volume", "complete", "demo", "distances", "inspect", "load_completer", "load_volume",
-    "open_recording", "replay", "save_volume", "train",
+    "Camera", "ColourFrame", "ColourView", "DepthFrame", "InputError", "Mapper", "Report",
+    "ScanFrame", "Settings", "State", "Survey", "Volume", "complete", "demo", "distances",
+    "inspect", "load_completer", "load_volume", "open_recording", "replay", "save_volume", "train",
 ]  # fmt: skip
 
 

@@ -83,7 +83,7 @@ class Settings(Checked):
         None,
         ge=1,
         le=1000,
-        description="Steps of VolFill's sampler. Default: 50 for volfill, 4 for volfill-small.",
+        description="Steps of VolFill's sampler. Default: 50 for volfill, 2 for volfill-small.",
     )
     seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same samples.")
     threads: int | None = Field(

@@ -55,12 +55,12 @@ def test_missing_cut_and_mismatched_files_are_named(tmp_path):
     two_stage = {**model.vae.state_dict(), "decoder.occ_head_64.0.weight": torch.ones(1)}
     for i, (name, spoil, words) in enumerate([
         ("volfill_dit.pth", os.remove, r"lacks volfill_dit\.pth"),
-        ("volfill_dit.pth", lambda path: os.truncate(path, 9000), r"dit\.pth is missing, cut short"),
+        ("volfill_dit.pth", lambda path: os.truncate(path, 9000), r"dit\.pth .* cut short"),
         ("latent_stats_16x.npy", lambda path: os.truncate(path, 200), "cut short"),
         ("volfill_dit.pth", lambda path: torch.save({}, path), "not VolFill's"),
         ("volfill_vae.pth", lambda path: torch.save(two_stage, path), "variant.*occ_head_64"),
         ("inference.yaml", lambda path: path.write_text(text.replace("96", "72")), r"needs \[432"),
-        ("inference.yaml", lambda path: path.write_text(text.replace("sparse_enc", "enc")), "variant"),
+        ("inference.yaml", lambda path: path.write_text(text.replace("se_enc", "")), "variant"),
     ]):  # fmt: skip
         spoil(shutil.copytree(good, tmp_path / str(i)) / name)
         with pytest.raises(InputError, match=words):

@@ -70,11 +70,13 @@ class Completion:
     distance_m: Array  # float32 by cell: unsigned, to the nearest surface, at most the truncation
     probability: Array  # float32 by cell: that a surface passes through it or close by
     fitted: Patches | None = None  # the visible surface, if its depth had to be estimated
+    trusted: Array | None = None  # a mask of the cells that may hold a sheet, if not all
 
     @cached_property
     def sheets(self) -> Patches:
         lattice, nearness = self.lattice, 1 - self.distance_m / np.float32(self.truncation_m)
-        places, normals, probabilities = ridges(self.probability + nearness, self.probability)
+        wanted = self.probability if self.trusted is None else self.probability * self.trusted
+        places, normals, probabilities = ridges(self.probability + nearness, wanted)
         return Patches(
             lattice.to_world(places), normals @ lattice.axes, probabilities, 1.25 * lattice.cell_m
         )

@@ -11,8 +11,8 @@ from amodal_recon.geometry.vectors import add, along, dot, put, scale, unit
 from amodal_recon.jit import Array, Vector, inline, kernel
 
 LEAST_PROBABILITY = 0.1
-STEEPEST = 1.5  # slope along a ridge over its bend; steeper, it is the flank of a curved sheet
-SMOOTHING = 0.7  # cells; without it, the network's grain wrinkles flat surfaces
+STEEPEST = 2.0  # slope along a ridge over its bend; steeper, it is the flank of a curved sheet
+SMOOTHING = 0.5  # cells; without it, the network's grain wrinkles flat surfaces
 
 
 def ridges(field: Array, probability: Array) -> tuple[Array, Array, Array]:

@@ -40,6 +40,16 @@ class Camera:
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return Camera(width, height, self.fx * sx, self.fy * sy, cx, cy)
 
+    def aside_m(self, points_m: Array, wider: float = 1.0) -> Array:
+        """How far (..., 3) points in its frame lie beside a view so much wider; negative within."""
+        x, y, z = np.moveaxis(points_m, -1, 0)
+        across = np.abs(x - z * (self.width / 2 - self.cx) / self.fx)
+        down = np.abs(y - z * (self.height / 2 - self.cy) / self.fy)
+        reach = wider * z / 2
+        return np.maximum(
+            across - reach * self.width / self.fx, down - reach * self.height / self.fy
+        )
+
     def rays(self) -> Array:
         """(height, width, 3) directions with z = 1."""
         v, u = np.mgrid[: self.height, : self.width]

@@ -208,9 +208,10 @@ class Engine:
         live.refresh()
         if not (live.epoch and live.epoch.volume.block_count):
             raise InputError("The map is empty, so nothing was saved.")
-        live.may_crop = False
+        live.may_crop, copied = False, None
         try:
-            copy = yield from snapshot(live.epoch.volume)
+            while (epoch := live.epoch) is not copied:  # a jump may move what is half copied
+                copy, copied = (yield from snapshot(epoch.volume)), epoch
         finally:
             live.may_crop = True
         return (yield from self._elsewhere(lambda: self._archive.save(copy, folder)))

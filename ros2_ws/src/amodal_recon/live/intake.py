@@ -117,6 +117,9 @@ class Intake:
             for name, topic in self._heard.items()
         }
         colour = self._settings.colour_topic
+        if colour and colour in topics and not topics[colour].is_a(*s.IMAGE_TYPES):
+            self._tally.note(f"colour_topic is not used, since {colour} is not an image.")
+            colour = None
         named = tuple(name for name in self._named if name in topics)
         heard = {"topics": named, "colour_topic": colour if colour in topics else None}
         try:

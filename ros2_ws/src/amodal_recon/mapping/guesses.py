@@ -11,7 +11,7 @@ from amodal_recon.jit import Array, Vector, inline, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping.volume import State, Volume
 
-ECHO_M = 0.12  # a guess this near an observed surface, and parallel to it, is that surface again
+ECHO_M = 0.2  # a guess this near an observed surface, and parallel to it, is that surface again
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from amodal_recon.completion.compact.network import CompactNetwork, load_weights
@@ -13,6 +13,10 @@ from amodal_recon.completion.fields import Completion
 from amodal_recon.completion.views import View
 from amodal_recon.completion.weights import best_device, calibrated, shipped_weights
 from amodal_recon.completion.window import TRUNCATION_M, Window
+
+
+def _mirrored(cells: Tensor) -> Tensor:
+    return cells.transpose(0, 1).flip(0, 1)
 
 
 class CompactCompleter:
@@ -27,8 +31,10 @@ class CompactCompleter:
     @torch.inference_mode()
     def complete(self, window: Window, view: View | None = None) -> Completion:
         """Geometry alone is used, so cameras and lidars are served alike."""
-        cells = (torch.from_numpy(a)[None].to(self._device) for a in (window.occupied, window.free))
-        surface, distance = (logits[0] for logits in self._network(*cells))
+        cells = (torch.from_numpy(a).to(self._device) for a in (window.occupied, window.free))
+        # Its errors on a window and on the mirror image differ, and partly cancel.
+        answers = self._network(*(torch.stack([each, _mirrored(each)]) for each in cells))
+        surface, distance = ((plain + _mirrored(other)) / 2 for plain, other in answers)
         probability = calibrated(surface, self._network.calibration).contiguous()
         distance_m = TRUNCATION_M * distance.sigmoid()
         return Completion(

@@ -64,13 +64,18 @@ class VolFillCompleter:
             total += distance
             votes += (agreement + 0.5 - distance).clamp_(0, 1)
         # One more sample might have disagreed, so a lone one is never certain.
-        probability = calibrated(votes.div_(self._samples + 1).logit_(), self.model.calibration)
+        shares = calibrated(votes.div_(self._samples + 1).logit_(), self.model.calibration)
+        lattice, probability, trusted = lattice.moved(pose), shares.cpu().numpy(), None
+        if config.in_view:  # past the view's edge its sheets fade out, and curl as they do
+            local_m = lattice.moved(poses.invert(frame.pose)).centres_m()
+            trusted = frame.camera.aside_m(local_m) < lattice.cell_m / 2
         return Completion(
-            lattice.moved(pose),
+            lattice,
             TRUNCATION * lattice.cell_m,
             total.mul_(lattice.cell_m / self._samples).cpu().numpy(),
-            probability.cpu().numpy(),
+            probability,
             None if frame is view else depth_patches(frame, range_m),
+            trusted,
         )
 
     def _features(self, view: View) -> Tensor | None:

@@ -10,6 +10,7 @@ class Config(BaseModel):
 
     grid: PositiveInt = 256  # voxels along the cube's side
     levelled: bool = False  # the cube shares the camera's heading, but stands level
+    in_view: bool = False  # it learnt only what lies in the frustum, as our trainer teaches
     # The VAE
     channels: tuple[PositiveInt, ...] = (32, 64, 128, 256, 512)  # the grid halves after each
     sparse_channels: PositiveInt = 32
@@ -40,6 +41,7 @@ class Config(BaseModel):
 SMALL = Config(
     grid=32,
     levelled=True,
+    in_view=True,
     channels=(8, 24, 64),
     sparse_channels=16,
     latent_channels=8,
@@ -53,7 +55,7 @@ SMALL = Config(
     feature_channels=0,
     token_channels=0,
     concatenated=True,
-    steps=4,
+    steps=2,
     guidance=0,
     samples=8,
 )

@@ -40,13 +40,12 @@ def examples(config: Config, places: Places, seed: Sequence[int]) -> Iterator[Ex
             if config.grid * lattice.cell_m < rng.uniform(0.8, 2.2):  # a glimpse of one wall
                 continue
             centres_m = lattice.moved(pose).centres_m().reshape(-1, 3)
-            x, y, z = poses.transform(poses.invert(frame.pose), centres_m).T
-            camera, limit_m = device.camera, TRUNCATION * lattice.cell_m
-            aside_m = np.maximum(
-                np.abs(x) - WIDER * z * camera.cx / camera.fx,
-                np.abs(y) - WIDER * z * camera.cy / camera.fy,
-            ).clip(0, limit_m)
-            distance_m, near = np.full(len(z), limit_m), aside_m < limit_m
+            limit_m, local_m = (
+                TRUNCATION * lattice.cell_m,
+                poses.transform(poses.invert(frame.pose), centres_m),
+            )
+            aside_m = device.camera.aside_m(local_m, WIDER).clip(0, limit_m)
+            distance_m, near = np.full(len(aside_m), limit_m), aside_m < limit_m
             distance_m[near] = room.scene.distance_m(centres_m[near], limit_m)
             whole = 2 * np.minimum(np.hypot(distance_m, aside_m) / limit_m, 1) - 1
             yield Example(visible, whole.reshape(lattice.shape).astype(np.float32), frame.colour)

@@ -104,6 +104,7 @@ def train(name: str, job: Job, worker: Worker) -> Path:
         model.dit.prepare_to_train()
         moge = Moge(job.folder, worker.device) if model.config.feature_channels else None
     model.calibration[:] = torch.tensor([1, 0])
+    model.config = model.config.model_copy(update={"in_view": True})
     losses, weights = _Losses(model, job.places, worker, moge), job.folder / f"{name}.safetensors"
     vae_done, facts = steps_done(job, "vae"), {}
     vae_steps = (
