@@ -111,7 +111,7 @@ def paper_measures(data: Path) -> dict:
 def sampling() -> dict:
     """What fewer steps and samples cost volfill-small, on occluded surface."""
     views, results = _views(Places(), 24), {}
-    for steps, samples in ((1, 8), (2, 8), (4, 8), (16, 8), (2, 1)):
+    for steps, samples in ((1, 16), (2, 16), (8, 16), (2, 1)):
         settings = Settings(completer="volfill-small", sampling_steps=steps, samples=samples)
         found = _measures(views, settings)
         results[f"{steps} steps, {samples} samples"] = {

@@ -118,7 +118,8 @@ def simulated(completer, homes: int = 60, purpose: int = SCORING) -> dict:
 
 
 def open_ground(data: Path, completer) -> dict:
-    """From one lidar scan: predicted cells, and those over 20 cm from any obstacle."""
+    """From one lidar scan: predicted cells, and those over 20 cm from any obstacle. Of real
+    scans, only cells that all the scans together saw empty at most heights can be judged."""
     results, totals = {}, np.zeros(3)
     for name in ("lidar_kitti00", "lidar_hall"):
         frames = read(data / name)
@@ -127,7 +128,8 @@ def open_ground(data: Path, completer) -> dict:
             _predicted_m(fused(frames[:1]), completer),
         )
         gaps_m = cKDTree(whole.centres_m(whole.map == OCCUPIED)).query(predicted_m)[0]
-        wrong = (whole.at("map", predicted_m) == FREE) & (gaps_m > 0.2 + 1e-6)
+        mostly_seen = whole.at("risk", predicted_m) < Settings().unknown_risk / 2
+        wrong = (whole.at("map", predicted_m) == FREE) & mostly_seen & (gaps_m > 0.2 + 1e-6)
         results[name] = {
             "free": np.sum(grids.map == FREE),
             "predicted": len(wrong),

@@ -81,7 +81,7 @@
     ## A file of weights in place of the shipped ones; for volfill, also a folder of the released
     ## files in place of the hub.
     # weights: ""
-    ## Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 for volfill, 8
+    ## Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 for volfill, 16
     ## for volfill-small.
     # samples: ""
     ## Steps of VolFill's sampler. Default: 50 for volfill, 2 for volfill-small.

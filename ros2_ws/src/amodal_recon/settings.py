@@ -77,7 +77,7 @@ class Settings(Checked):
         ge=1,
         le=256,
         description="Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 "
-        "for volfill, 8 for volfill-small.",
+        "for volfill, 16 for volfill-small.",
     )
     sampling_steps: int | None = Field(
         None,

@@ -17,7 +17,7 @@ from amodal_recon.mapping.surface_nets import (
 )
 from amodal_recon.mapping.volume import Volume
 
-MESHED_PROBABILITY = 0.4  # less likely guesses only raise `risk`
+MESHED_PROBABILITY = 0.35  # less likely guesses only raise `risk`
 Cell = tuple[int, int, int]
 # By place: a chunk's last voxels hold vertices of the next chunk's quads too.
 _SHARED = ((np.indices((SPAN,) * 3) - APRON) % CHUNK == CHUNK - 1).any(axis=0).ravel()

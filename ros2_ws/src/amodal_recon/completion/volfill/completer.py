@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from amodal_recon.settings import Settings
 
 AGREEMENT_M = 0.1  # samples whose surfaces are this near a voxel vote for it
 COARSEST_VOXEL_M = 0.16  # limits the range of a small grid
-OTHER_PASSES = 4  # MoGe-2 and the VAE cost about as much as so many passes of the DiT
+OTHER_PASSES = 6  # MoGe-2 and the VAE cost about as much as so many passes of the DiT
 
 
 class VolFillCompleter:
@@ -60,7 +61,7 @@ class VolFillCompleter:
         field = torch.from_numpy(visible).to(self._device)
         total, votes = torch.zeros_like(field), torch.zeros_like(field)
         agreement = float(np.clip(AGREEMENT_M / lattice.cell_m, 0.9, TRUNCATION - 0.6))
-        for distance in self.model.complete(field, self._features(view), noises, self._steps):
+        for distance in self._scenes(field, self._features(view), noises):
             total += distance
             votes += (agreement + 0.5 - distance).clamp_(0, 1)
         # One more sample might have disagreed, so a lone one is never certain.
@@ -77,6 +78,14 @@ class VolFillCompleter:
             None if frame is view else depth_patches(frame, range_m),
             trusted,
         )
+
+    def _scenes(self, field: Tensor, features: Tensor | None, noises: Tensor) -> Iterator[Tensor]:
+        """Without an image, half are drawn in the mirror, where the model makes other errors."""
+        plain, *others = noises.chunk(2 if features is None else 1)
+        yield from self.model.complete(field, features, plain, self._steps)
+        for mirrored in others:
+            scenes = self.model.complete(field.flip(2), None, mirrored, self._steps)
+            yield from (scene.flip(2) for scene in scenes)
 
     def _features(self, view: View) -> Tensor | None:
         if not self.moge:

@@ -57,5 +57,5 @@ SMALL = Config(
     concatenated=True,
     steps=2,
     guidance=0,
-    samples=8,
+    samples=16,
 )
