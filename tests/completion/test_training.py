@@ -56,6 +56,17 @@ def test_volfill_learns_in_two_stages_from_given_rooms_and_resumes(tmp_path, roo
         train("volfill-small", tmp_path, 4, vae_steps=20)
 
 
+def test_weights_without_their_checkpoint_are_not_overwritten(tmp_path):
+    (tmp_path / "compact.safetensors").write_text("precious")
+    with pytest.raises(InputError, match="has no checkpoint"):
+        train("compact", tmp_path, 1)
+
+
+def test_rooms_that_give_no_examples_are_an_error():
+    with pytest.raises(InputError, match="must be in metres"):
+        next(simulated(lambda seed: [], [0], 0))
+
+
 def test_training_can_begin_from_shipped_weights(tmp_path):
     losses = trained("volfill-small", tmp_path, 2, weights=shipped_weights("volfill-small"))[1]
     assert list(losses) == ["dit"] and losses["dit"][1] < 1  # an untrained DiT's is about 2

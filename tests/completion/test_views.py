@@ -18,6 +18,7 @@ from amodal_recon.files import read_arrays
 from amodal_recon.geometry import poses
 from amodal_recon.priors.moge import Moge
 from amodal_recon.sensors.frames import Jump
+from amodal_recon.simulation.shapes import Shape
 from checkpoints import write_moge, write_volfill
 from worlds import CAMERA, EXACT_CAMERA, LASER, contents, look, mapped, room, turn_around
 
@@ -132,6 +133,17 @@ def test_volfill_is_not_swapped_for_a_completer_that_would_suit_a_laser():
     mapper = mapped([look(LASER, CABINET, (0, 0, 0.25))], **SMALL)
     with pytest.raises(InputError, match="completes a camera's images"):
         mapper.complete(load_completer(mapper.settings))
+
+
+def test_one_unusable_view_does_not_cost_the_others(caplog):
+    far = look(EXACT_CAMERA, Shape().box((-1, 7), (17, 33), (-6, 9)), (0, 25, 1))
+    settings = {**SMALL, "samples": 2, "max_range": 8}  # further than volfill-small reaches
+    completer, mapper = load_completer(Settings(**settings)), mapped([far], **settings)
+    with pytest.raises(InputError, match="view is empty"):
+        mapper.complete(completer)
+    mapper.add(VIEW)
+    mapper.complete(completer)
+    assert len(guessed(mapper.volume)) > 100 and "view is empty" in caplog.text
 
 
 def test_each_core_keeps_a_view_that_faces_it_also_after_a_jump():

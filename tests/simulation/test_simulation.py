@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy.sparse.csgraph import connected_components
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.simulation.devices import Lidar
+from amodal_recon.simulation.homes import make_home
 from amodal_recon.simulation.rooms import make_flat
 from amodal_recon.simulation.scene import Scene
 from amodal_recon.simulation.shapes import Shape, read_meshes
@@ -37,10 +39,20 @@ def test_a_seed_fixes_the_flat():
 
 
 def test_floors_slope_and_step():
-    flat = make_flat(1, ["hall"], slope=0.1, step_m=0.15, outdoors=True)
-    for x in (-3, flat.size_m[0] + 3):
-        drop = flat.scene.cast(np.array([x, 1, 9]), np.array([[0, 0, -1.0]]))[0][0]
-        assert 9 - drop == pytest.approx(0.1 * x + 0.15 * (x > 0)) == flat.floor_z(x)
+    flat = make_flat(1, ["hall"], slope=0.1, step_m=0.15)
+    for x, rise in ((1, 0), (flat.size_m[0] - 1, 0.15)):
+        climb = flat.scene.cast(np.array([x, 1, -9]), np.array([[0, 0, 1.0]]))[0][0]
+        assert climb - 9 == pytest.approx(0.1 * x + rise) == flat.floor_z(x)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_home_s_doorways_are_open_and_join_all_its_rooms(seed):
+    home = make_home(seed)
+    middles = np.mean(home.doors_m, axis=1)
+    assert home.scene.distance_m(np.c_[middles, np.ones(len(middles))], 1).min() > 0.35
+    low, high = home.rooms_m[:, None, 0] - 0.11, home.rooms_m[:, None, 1] + 0.11
+    touches = np.all((low < middles) & (middles < high), axis=2).astype(int)
+    assert len(home.rooms_m) > 1 and connected_components(touches @ touches.T)[0] == 1
 
 
 def test_depth_has_noise_and_holes():

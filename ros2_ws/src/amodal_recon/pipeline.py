@@ -1,12 +1,13 @@
 """The stages wired together: frames in; a completed map, its mesh and its grids out."""
 
+import logging
 from array import array
 from collections.abc import Callable
 
 import numpy as np
 
 from amodal_recon.completion.cores import window_centres
-from amodal_recon.completion.fields import Completion
+from amodal_recon.completion.fields import Completion, UnusableView
 from amodal_recon.completion.prediction import Completer, predict
 from amodal_recon.completion.views import KeyViews, View, view_centre
 from amodal_recon.completion.window import read_window
@@ -103,11 +104,18 @@ class Mapper:
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""
         forget_guesses(self.volume, State.PREDICTED)
-        jobs = self._windows()
+        jobs, faults = self._windows(), []
         for done, (centre_m, view) in enumerate(jobs):
             progress("Completing", done, len(jobs))
-            for guess in predict(read_window(self.volume, *centre_m), completer, view):
-                write_guess(self.volume, guess)
+            try:
+                for guess in predict(read_window(self.volume, *centre_m), completer, view):
+                    write_guess(self.volume, guess)
+            except UnusableView as fault:
+                faults.append(fault)
+        if faults and len(faults) == len(jobs):
+            raise faults[0]
+        if faults:
+            logging.getLogger(__name__).warning("Part of the map was not completed. %s", faults[0])
         progress("Completing", len(jobs), len(jobs))
 
     def field(self, completer: Completer) -> Completion:

@@ -8,9 +8,9 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from amodal_recon.completion.cores import REACH_M
+from amodal_recon.completion.fields import UnusableView
 from amodal_recon.completion.prediction import Completer
 from amodal_recon.completion.window import read_window
-from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.mapping.fusion import fuse
 from amodal_recon.mapping.guesses import ECHO_M
@@ -39,7 +39,7 @@ def outcomes(completer: Completer, places: Places, count: int, purpose: int = TU
         x, y, _ = seen_m.mean(axis=0)
         try:
             patches = completer.complete(read_window(volume, x, y, flat.floor_z(x)), view).sheets
-        except InputError:
+        except UnusableView:
             continue
         gaps_m = cKDTree(seen_m).query(patches.points_m, distance_upper_bound=REACH_M)[0]
         hidden = (

@@ -7,8 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from amodal_recon.completion.ridges import ridges
+from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
+
+
+class UnusableView(InputError):
+    """This view cannot be completed, though others may be."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +22,7 @@ from amodal_recon.simulation.outings import TRAINING, Places
 
 FORMAT, VERSION = "checkpoint", 1
 CHECKPOINT_STEPS = 200
+MOST_BARREN = 100  # places in a row that give no example
 Item = TypeVar("Item")
 Seed = Sequence[int]
 OnStep = Callable[[str, int, int, float], None]  # stage, step, steps, loss
@@ -38,6 +39,16 @@ class Job:
     seed: int
     start: Path | None  # weights to begin from
     on_step: OnStep
+
+    def weights_for(self, model: str, last_stage: str) -> Path:
+        """Where the result goes, unless that would replace weights from some other run."""
+        path = self.folder / f"{model}.safetensors"
+        is_start = self.start and self.start.resolve() == path.resolve()
+        if path.exists() and not (is_start or steps_done(self, last_stage)):
+            raise InputError(
+                f"{path} has no checkpoint: go on from it with --weights, or use a new folder."
+            )
+        return path
 
 
 @dataclass
@@ -87,7 +98,11 @@ def simulated(
 ) -> Iterator[Item]:
     """What `make` gives for one seed after another, without end."""
     places = DataLoader(_Places(make, seed), None, num_workers=max(simulators, 0), collate_fn=list)
-    return chain.from_iterable(places)
+    barren = 0
+    for items in places:
+        if (barren := 0 if items else barren + 1) > MOST_BARREN:
+            raise InputError("Cameras see next to nothing in these rooms: they must be in metres.")
+        yield from items
 
 
 def replayed(

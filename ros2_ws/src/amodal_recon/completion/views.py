@@ -76,7 +76,9 @@ class KeyViews:
 
     def by_core(self) -> dict[Core, View]:
         """With the cores of each view together, so that it is completed once."""
-        ordered = sorted(self._kept.items(), key=lambda item: id(item[1].view))
+        ordered = sorted(
+            self._kept.items(), key=lambda item: (item[1].view.stamp_s, id(item[1].view))
+        )
         return {core: kept.view for core, kept in ordered}
 
     def take(self, core: Core) -> View | None:

@@ -43,12 +43,11 @@ def make_flat(
     *,
     slope: float = 0,
     step_m: float = 0,
-    outdoors: bool = False,
 ) -> Flat:
     """Rooms of these kinds (default: one to three random ones), side by side with doorways.
 
     `meshes` are (F, 3, 3) triangles of more furniture. The floor rises by `slope` along x, and by
-    `step_m` half way. Outdoors there are no walls or ceiling, and the ground goes on.
+    `step_m` half way.
     """
     rng = np.random.default_rng(seed)
     kinds = kinds or list(rng.choice(list(furniture.ROOMS), rng.choice([1, 1, 2, 2, 3])))
@@ -61,21 +60,19 @@ def make_flat(
     shape = Shape((0.72, 0.62, 0.5))
     flat = Flat(shape, np.array([width, depth]), rooms, slope, (width / 2, step_m))
 
-    beyond = 15 if outdoors else 0
-    profile = [(-beyond, 0), (width / 2, 0), (width / 2, step_m), (width + beyond, step_m)]
+    profile = [(0, 0), (width / 2, 0), (width / 2, step_m), (width, step_m)]
     for (x0, z0), (x1, z1) in itertools.pairwise(profile):
-        z0, z1, y0, y1 = z0 + slope * x0, z1 + slope * x1, -beyond, depth + beyond
-        shape.quad([(x0, y0, z0), (x1, y0, z1), (x1, y1, z1), (x0, y1, z0)])
+        z0, z1 = z0 + slope * x0, z1 + slope * x1
+        shape.quad([(x0, 0, z0), (x1, 0, z1), (x1, depth, z1), (x0, depth, z0)])
     builder = Furnisher(rng, meshes, flat)
-    if not outdoors:
-        height = rng.uniform(2.35, 3.3) + max(flat.floor_z(width), 0)
-        shape.colour = (0.9, 0.88, 0.82)
-        shape.level((0, width), (0, depth), height)
-        for i, x in enumerate(edges):
-            _wall(builder, 0, x, (0, depth), height, inner=0 < i < len(kinds))
-        for room, y in ((room, y) for room in rooms for y in (0, depth)):
-            span = room[0, 0] - WALL_M / 2, room[1, 0] + WALL_M / 2
-            _wall(builder, 1, y, span, height, inner=False)
+    height = rng.uniform(2.35, 3.3) + max(flat.floor_z(width), 0)
+    shape.colour = (0.9, 0.88, 0.82)
+    shape.level((0, width), (0, depth), height)
+    for i, x in enumerate(edges):
+        _wall(builder, 0, x, (0, depth), height, inner=0 < i < len(kinds))
+    for room, y in ((room, y) for room in rooms for y in (0, depth)):
+        span = room[0, 0] - WALL_M / 2, room[1, 0] + WALL_M / 2
+        _wall(builder, 1, y, span, height, inner=False)
     for room, kind in zip(rooms, kinds, strict=True):
         builder.furnish(room, kind, furniture.ROOMS)
     return flat

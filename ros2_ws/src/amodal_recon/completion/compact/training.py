@@ -63,7 +63,7 @@ def train(job: Job, worker: Worker) -> Path:
     """Returns the path of the weights."""
     network = load_weights(job.start) if job.start else CompactNetwork()
     network.calibration[:] = torch.tensor([1, 0])
-    weights, steps = job.folder / "compact.safetensors", job.steps or STEPS
+    weights, steps = job.weights_for("compact", "compact"), job.steps or STEPS
     stage = Stage("compact", network, partial(_losses, network, job, worker), RATE, steps)
     facts = fit(stage, job, worker, partial(save_weights, network, weights))
     if worker.rank == 0:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from amodal_recon.completion.fields import Completion
+from amodal_recon.completion.fields import Completion, UnusableView
 from amodal_recon.completion.views import View, depth_patches, furthest_m
 from amodal_recon.completion.volfill.config import TRUNCATION
 from amodal_recon.completion.volfill.model import VolFill, load_weights
@@ -91,7 +91,7 @@ class VolFillCompleter:
         if not self.moge:
             return None
         if not view.colour:
-            raise InputError(
+            raise UnusableView(
                 "volfill needs a colour image with each depth image: name one with "
                 "--colour-topic, or use --completer volfill-small."
             )

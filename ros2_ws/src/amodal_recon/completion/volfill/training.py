@@ -105,12 +105,11 @@ def train(name: str, job: Job, worker: Worker) -> Path:
         moge = Moge(job.folder, worker.device) if model.config.feature_channels else None
     model.calibration[:] = torch.tensor([1, 0])
     model.config = model.config.model_copy(update={"in_view": True})
-    losses, weights = _Losses(model, job.places, worker, moge), job.folder / f"{name}.safetensors"
-    vae_done, facts = steps_done(job, "vae"), {}
-    vae_steps = (
-        job.vae_steps or vae_done * (steps_done(job, "dit") > 0) or (0 if job.start else VAE_STEPS)
-    )
-    if vae_steps > vae_done and steps_done(job, "dit"):
+    losses, weights = _Losses(model, job.places, worker, moge), job.weights_for(name, "dit")
+    vae_done, dit_done, facts = steps_done(job, "vae"), steps_done(job, "dit"), {}
+    usual_steps = 0 if job.start else VAE_STEPS
+    vae_steps = job.vae_steps or (vae_done if vae_done and dit_done else usual_steps)
+    if dit_done and vae_steps > vae_done:
         raise InputError(
             f"The DiT in {job.folder} was trained on the VAE as it is: repeat the options of the "
             "first run, or train into a new folder."

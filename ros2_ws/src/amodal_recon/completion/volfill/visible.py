@@ -5,9 +5,8 @@ Fields are indexed (z, y, x) along optical axes, and run from -1 on a surface to
 
 import numpy as np
 
-from amodal_recon.completion.fields import Lattice
+from amodal_recon.completion.fields import Lattice, UnusableView
 from amodal_recon.completion.volfill.config import TRUNCATION
-from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array, kernel
 
@@ -25,7 +24,7 @@ def levelled(pose: Array) -> Array:
 def bounds(points_m: Array) -> tuple[Array, Array]:
     """The cube's lowest corner and its extent, for (N, 3) finite float32 points."""
     if len(points_m) < LEAST_POINTS:
-        raise InputError("The view is empty: next to none of its pixels have a depth in range.")
+        raise UnusableView("The view is empty: next to none of its pixels have a depth in range.")
     low, high = np.percentile(np.ascontiguousarray(points_m.T), (1, 99), axis=1).astype(np.float32)
     middle, half = (low + high) / 2, np.float32(1.1) * max((high - low).max() / 2, np.float32(1e-4))
     return middle - half, (middle + half) - (middle - half)
