@@ -55,7 +55,9 @@ def _views(places, count):
 
 
 def _split(points, room, view):
-    """The points in the view's frustum: those that it sees, and those that it does not."""
+    """The points in the room and the frustum: those that the view sees, and the others."""
+    low, high = room.outline_m()
+    points = points[np.all((points[:, :2] > low - 0.03) & (points[:, :2] < high + 0.03), axis=1)]
     local, eye = poses.transform(poses.invert(view.pose), points), view.pose[:3, 3]
     points = points[
         (view.camera.aside_m(local) < 0) & (local[:, 2] > 0.3) & (local[:, 2] < RANGE_M)
@@ -98,7 +100,7 @@ def _measures(views, settings):
 
 def paper_measures(data: Path) -> dict:
     """volfill itself is measured where there is a GPU and its weights can be had."""
-    scans = Places(rooms=read_meshes(data / "rooms"))
+    scans = Places(rooms=read_meshes(data / "rooms", are_rooms=True))
     views, results = {"simulated": _views(Places(), 24), "scanned": _views(scans, 12)}, {}
     for name in ("none", *SHIPPED, *["volfill"] * torch.cuda.is_available()):
         try:
@@ -123,7 +125,7 @@ def sampling() -> dict:
 
 def reliability(data: Path) -> dict:
     """By the probability given to hidden patches: its mean, and the share that are right."""
-    results, scans = {}, Places(rooms=read_meshes(data / "rooms"))
+    results, scans = {}, Places(rooms=read_meshes(data / "rooms", are_rooms=True))
     for name, count in zip(SHIPPED, (160, 32), strict=True):
         completer = load_completer(Settings(completer=name))
         for kind, places in (("simulated", Places()), ("scanned", scans)):

@@ -123,7 +123,8 @@ def train(
     if (name := Settings(completer=model).completer) == "none":
         raise InputError("Name a completer to train: compact, volfill or volfill-small.")
     places = Places(
-        read_meshes(Path(meshes)) if meshes else (), read_meshes(Path(rooms), 60) if rooms else ()
+        read_meshes(Path(meshes)) if meshes else (),
+        read_meshes(Path(rooms), are_rooms=True) if rooms else (),
     )
     job = Job(
         Path(output), steps, vae_steps, places, seed, Path(weights) if weights else None, on_step

@@ -45,6 +45,10 @@ def outcomes(completer: Completer, places: Places, count: int, purpose: int = TU
         hidden = (
             (gaps_m > ECHO_M) & (gaps_m < REACH_M) & (volume.states(patches.points_m) != State.FREE)
         )
+        if places.rooms:  # a scan says nothing of what is outside it
+            hidden &= np.all(
+                (patches.points_m[:, :2] > 0) & (patches.points_m[:, :2] < flat.size_m), axis=1
+            )
         patches = patches.chosen(
             hidden & (patches.points_m[:, 2] > flat.floor_z(x) + ABOVE_FLOOR_M)
         )

@@ -98,8 +98,12 @@ class Shape:
         return self
 
 
-def read_meshes(folder: Path, largest_m: float = 10) -> list[Array]:
-    """The (F, 3, 3) triangles of each PLY file in a folder, which must be in metres with z up."""
+def read_meshes(folder: Path, are_rooms: bool = False) -> list[Array]:
+    """The (F, 3, 3) triangles of each PLY file in a folder, in metres with z up.
+
+    Furniture is stood on the origin. Rooms stay as they are, and must have their floor at z = 0.
+    """
+    largest_m = 60 if are_rooms else 10
     files = sorted(file for file in folder.glob("*") if file.suffix.lower() == ".ply")
     if not files:
         raise InputError(f"There are no .ply meshes in {folder}.")
@@ -116,5 +120,5 @@ def read_meshes(folder: Path, largest_m: float = 10) -> list[Array]:
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
         if not np.max(high - low) < largest_m:
             raise InputError(f"{file} is over {largest_m:g} units across: it must be in metres.")
-        meshes.append(triangles - [*(low + high)[:2] / 2, low[2]])
+        meshes.append(triangles if are_rooms else triangles - [*(low + high)[:2] / 2, low[2]])
     return meshes
