@@ -65,6 +65,12 @@ def write_moge(folder, large=False):
     }
     torch.manual_seed(0)
     state = MoGeModel(**config).state_dict()
+    if not large:  # each pixel's own coordinates pass through, and give a depth of exp(v / 2)
+        for name in state:
+            state[name] *= not name.startswith(("neck", "points_head"))
+        for name in ("neck.input_blocks", "points_head.input_blocks", "points_head.output_blocks"):
+            state[f"{name}.4.weight"][:2, :2, 0, 0] = torch.eye(2)
+        state["points_head.output_blocks.4.weight"][2, 1] = 0.5
     state["mask_head.output_blocks.4.bias"] += 9
     state["scale_head.0.weight"] *= 0
     for name in ("moge-2-vitl", "moge-2-vitl-normal"):

@@ -87,7 +87,9 @@ def test_colour_alone_goes_through_moge_and_says_how_long_it_takes(still, releas
     )
     assert run.returncode == 0 and "minutes for each view" in run.stderr, run.stderr
     volume = load_volume(still / "out")
-    assert len(guessed(volume, State.FITTED)) > 50 and not len(guessed(volume, State.OBSERVED))
+    ahead_m = guessed(volume, State.FITTED)[:, 0]
+    assert len(ahead_m) > 2000 and not len(guessed(volume, State.OBSERVED))
+    assert ahead_m.max() / ahead_m.min() == pytest.approx(np.exp(0.6), rel=0.1)  # v spans 1.2
     assert not volume.blocks.masks[: volume.block_count, State.FREE].any()
 
 

@@ -114,9 +114,9 @@ def test_input_at_five_times_the_rate(rig):
     mapper, view = start(rig, voxel_size=0.015, threads=1)  # fine enough to be too slow anywhere
     rig.play(robots.mounts() + still + scans, speed=5)
     until(lambda: rig.value("/points dropped") and "faster than it can be fused" in mapper.log)
+    ends = "/points fused", "/points dropped", "skipped"
+    until(lambda: sum(map(rig.value, ends)) == rig.value("/points received"))
     until(lambda: rig.value("queued") == 0)
-    counts = [rig.value(f"/points {what}") for what in ("received", "fused", "dropped")]
-    assert counts[0] == counts[1] + counts[2] + rig.value("skipped")
     assert view.at([(3.02, 0.1)]) == 100 and mapper.log.count("faster than") == 1
 
 
