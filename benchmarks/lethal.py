@@ -72,11 +72,11 @@ def _is_passable(home, sides_m, lethal):
     return any(way is not None and np.abs(way[-1] - way[0]).max() > 12 for way in ways)
 
 
-def simulated(completer, homes: int = 60, purpose: int = SCORING) -> dict:
+def simulated(completer, homes: int = 60) -> dict:
     """After 1, 3 and 10 views of each home. Only cells within 1.5 m of a seen one are counted."""
     totals = np.zeros(6)
     for number in range(homes):
-        home, rng = Home([purpose, 3, number]), np.random.default_rng(number)
+        home, rng = Home([SCORING, 3, number]), np.random.default_rng(number)
         inside = poses.transform(
             poses.invert(home.pose), np.c_[home.centres_m(), np.zeros(home.lethal.size)]
         )

@@ -20,7 +20,7 @@ def ridges(field: Array, probability: Array) -> tuple[Array, Array, Array]:
     cells = np.argwhere(probability >= LEAST_PROBABILITY)
     found = np.empty((len(cells), 7))
     padded = np.pad(gaussian_filter(field, SMOOTHING, truncate=2.5), 1, mode="edge")
-    found = found[: _climb(padded, probability, np.ascontiguousarray(cells), STEEPEST, found)]
+    found = found[: _climb(padded, probability, np.ascontiguousarray(cells), found)]
     return found[:, :3], found[:, 3:6], found[:, 6]
 
 
@@ -50,7 +50,7 @@ def _times(rows: tuple[Vector, Vector, Vector], vector: Vector) -> Vector:
 
 
 @kernel
-def _climb(padded: Array, probability: Array, cells: Array, steepest: float, out: Array) -> int:
+def _climb(padded: Array, probability: Array, cells: Array, out: Array) -> int:
     """Keep the cells in which the field peaks along the direction of its sharpest bend."""
     count = 0
     for n in range(len(cells)):
@@ -68,15 +68,10 @@ def _climb(padded: Array, probability: Array, cells: Array, steepest: float, out
         bend = dot(normal, _times(rows, normal))
         slope = _gradient(padded, i + 1, j + 1, k + 1)
         across = dot(slope, normal)
-        offset, is_flank = (
-            scale(normal, across / bend),
-            dot(slope, slope) - across**2 > (steepest * bend) ** 2,
-        )
-        if (
-            bend > 0.03
-            and not is_flank
-            and max(abs(offset[0]), abs(offset[1]), abs(offset[2])) <= 0.62
-        ):
+        offset = scale(normal, across / bend)
+        is_inside = max(abs(offset[0]), abs(offset[1]), abs(offset[2])) <= 0.62
+        is_flank = dot(slope, slope) - across**2 > (STEEPEST * bend) ** 2
+        if bend > 0.03 and is_inside and not is_flank:
             put(out, count, 0, add(offset, (i + 0.5, j + 0.5, k + 0.5)))
             put(out, count, 3, normal)
             out[count, 6] = probability[i, j, k]

@@ -40,11 +40,14 @@ class Job:
     start: Path | None  # weights to begin from
     on_step: OnStep
 
+    def checkpoint(self, stage: str) -> Path:
+        return self.folder / f"{stage}.checkpoint"
+
     def weights_for(self, model: str, last_stage: str) -> Path:
         """Where the result goes, unless that would replace weights from some other run."""
         path = self.folder / f"{model}.safetensors"
         is_start = self.start and self.start.resolve() == path.resolve()
-        if path.exists() and not (is_start or steps_done(self, last_stage)):
+        if path.exists() and not (is_start or self.checkpoint(last_stage).exists()):
             raise InputError(
                 f"{path} has no checkpoint: go on from it with --weights, or use a new folder."
             )
@@ -125,7 +128,7 @@ class Stage:
 
 
 def steps_done(job: Job, stage: str) -> int:
-    checkpoint = job.folder / f"{stage}.checkpoint"
+    checkpoint = job.checkpoint(stage)
     return read_arrays(checkpoint, FORMAT, VERSION)[1]["steps"] if checkpoint.exists() else 0
 
 
@@ -134,7 +137,7 @@ def fit(
 ) -> dict[str, Any]:
     """Train from the stage's checkpoint, if there is one. Returns the facts of the run."""
     network, steps = stage.network.to(worker.device).train(), stage.steps
-    optimiser, checkpoint = Muon(network), job.folder / f"{stage.name}.checkpoint"
+    optimiser, checkpoint = Muon(network), job.checkpoint(stage.name)
     state = {**network.state_dict(), **optimiser.state}
     done = _resume(checkpoint, state) if worker.rank == 0 and checkpoint.exists() else 0
     if worker.count > 1:  # only the first machine has the checkpoint

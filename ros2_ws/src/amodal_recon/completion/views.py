@@ -51,7 +51,8 @@ class KeyViews:
         """Returns the cores that the frame was kept for."""
         if not isinstance(frame, View):
             return []
-        points_m, far_m = self._samples_m(frame), furthest_m(frame, self._settings)
+        far_m = furthest_m(frame, self._settings)
+        points_m = self._samples_m(frame, far_m)
         if len(points_m) < LEAST_RAYS:
             return []
         areas = np.minimum(points_m[:, 2] / far_m, 0.6).repeat(4) ** 2
@@ -67,8 +68,8 @@ class KeyViews:
                 taken.append((x, y))
         return taken
 
-    def _samples_m(self, view: View) -> Array:
-        far_m = furthest_m(view, self._settings)
+    @staticmethod
+    def _samples_m(view: View, far_m: float) -> Array:
         if isinstance(view, DepthFrame):
             return view.points_m(far_m, max(view.camera.width // ACROSS, 1))
         rays = view.colour.camera.resized(8, 6).rays().reshape(-1, 3)

@@ -27,6 +27,11 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def uncalibrated() -> Tensor:
+    """The slope and offset that change nothing."""
+    return torch.tensor([1.0, 0.0])
+
+
 def calibrated(logits: Tensor, calibration: Tensor) -> Tensor:
     """Probabilities, given a slope and an offset."""
     return (logits * calibration[0]).add_(calibration[1]).sigmoid_()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from amodal_recon.completion.weights import adopt, halved
+from amodal_recon.completion.weights import adopt, halved, uncalibrated
 from amodal_recon.completion.window import LEVELS, SIDE
 from amodal_recon.files import read_arrays, write_arrays
 
@@ -72,7 +72,7 @@ class CompactNetwork(nn.Module):
         self.up = nn.ModuleList(_Residual(fine, 1) for fine, _ in pairs)
         self.lines = nn.ModuleList(_Lines(WIDTHS[level], SIDE >> level) for level in (0, 1, 2))
         self.last_lines = _Lines(WIDTHS[1], SIDE >> 1)
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        self.register_buffer("calibration", uncalibrated())
         self.head = nn.Conv2d(WIDTHS[0], 2 * LEVELS, 1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -14,6 +14,7 @@ from amodal_recon.completion.compact.completer import CompactCompleter
 from amodal_recon.completion.compact.network import CompactNetwork, load_weights, save_weights
 from amodal_recon.completion.examples import examples
 from amodal_recon.completion.training import Job, Seed, Stage, Worker, fit, replayed, simulated
+from amodal_recon.completion.weights import uncalibrated
 from amodal_recon.completion.window import TRUNCATION_M
 from amodal_recon.jit import Array
 from amodal_recon.simulation.outings import Places
@@ -62,7 +63,7 @@ def _losses(
 def train(job: Job, worker: Worker) -> Path:
     """Returns the path of the weights."""
     network = load_weights(job.start) if job.start else CompactNetwork()
-    network.calibration[:] = torch.tensor([1, 0])
+    network.calibration[:] = uncalibrated()
     weights, steps = job.weights_for("compact", "compact"), job.steps or STEPS
     stage = Stage("compact", network, partial(_losses, network, job, worker), RATE, steps)
     facts = fit(stage, job, worker, partial(save_weights, network, weights))

@@ -14,7 +14,7 @@ from amodal_recon.completion.views import View, depth_patches, furthest_m
 from amodal_recon.completion.volfill.config import TRUNCATION
 from amodal_recon.completion.volfill.model import VolFill, load_weights
 from amodal_recon.completion.volfill.released import load_released
-from amodal_recon.completion.volfill.visible import levelled, visible_field
+from amodal_recon.completion.volfill.visible import cube_of
 from amodal_recon.completion.weights import best_device, calibrated, shipped_weights
 from amodal_recon.completion.window import Window
 from amodal_recon.errors import InputError
@@ -49,10 +49,8 @@ class VolFillCompleter:
         config = self.model.config
         frame = self._with_depth(view) if isinstance(view, ColourFrame) else view
         range_m = min(furthest_m(view, self._settings), COARSEST_VOXEL_M * config.grid)
-        pose = levelled(frame.pose) if config.levelled else frame.pose
         points_m = frame.points_m(range_m, every=max(frame.camera.width // (4 * config.grid), 1))
-        points_m = poses.transform(poses.invert(pose) @ frame.pose, points_m)
-        lattice, visible = visible_field(points_m.astype(np.float32), config.grid)
+        lattice, visible = cube_of(points_m, frame.pose, config)
 
         # Drawn on the CPU, so that a seed means the same on every device.
         generator = torch.Generator().manual_seed(self._settings.seed)
@@ -65,8 +63,8 @@ class VolFillCompleter:
             total += distance
             votes += (agreement + 0.5 - distance).clamp_(0, 1)
         # One more sample might have disagreed, so a lone one is never certain.
-        shares = calibrated(votes.div_(self._samples + 1).logit_(), self.model.calibration)
-        lattice, probability, trusted = lattice.moved(pose), shares.cpu().numpy(), None
+        probability = calibrated(votes.div_(self._samples + 1).logit_(), self.model.calibration)
+        trusted = None
         if config.in_view:  # past the view's edge its sheets fade out, and curl as they do
             local_m = lattice.moved(poses.invert(frame.pose)).centres_m()
             trusted = frame.camera.aside_m(local_m) < lattice.cell_m / 2
@@ -74,7 +72,7 @@ class VolFillCompleter:
             lattice,
             TRUNCATION * lattice.cell_m,
             total.mul_(lattice.cell_m / self._samples).cpu().numpy(),
-            probability,
+            probability.cpu().numpy(),
             None if frame is view else depth_patches(frame, range_m),
             trusted,
         )

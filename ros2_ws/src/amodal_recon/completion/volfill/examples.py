@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amodal_recon.completion.volfill.config import TRUNCATION, Config
-from amodal_recon.completion.volfill.visible import levelled, visible_field
+from amodal_recon.completion.volfill.visible import cube_of
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.sensors.frames import ColourView
@@ -32,18 +32,15 @@ def examples(config: Config, places: Places, seed: Sequence[int]) -> Iterator[Ex
             roll = rng.normal(0, 0.01 if on_robot else rng.choice([0.05, 0.05, 0.4]))
             body = poses.from_angles(*viewpoint(room, rng, on_robot), roll)
             frame = device.look(room.scene, body, rng)
-            pose = levelled(frame.pose) if config.levelled else frame.pose
-            points_m = poses.transform(poses.invert(pose) @ frame.pose, frame.points_m(5))
+            points_m = frame.points_m(5)
             if len(points_m) < 0.2 * frame.depth.size:
                 continue
-            lattice, visible = visible_field(points_m.astype(np.float32), config.grid)
+            lattice, visible = cube_of(points_m, frame.pose, config)
             if config.grid * lattice.cell_m < rng.uniform(0.8, 2.2):  # a glimpse of one wall
                 continue
-            centres_m = lattice.moved(pose).centres_m().reshape(-1, 3)
-            limit_m, local_m = (
-                TRUNCATION * lattice.cell_m,
-                poses.transform(poses.invert(frame.pose), centres_m),
-            )
+            centres_m = lattice.centres_m().reshape(-1, 3)
+            limit_m = TRUNCATION * lattice.cell_m
+            local_m = poses.transform(poses.invert(frame.pose), centres_m)
             aside_m = device.camera.aside_m(local_m, WIDER).clip(0, limit_m)
             distance_m, near = np.full(len(aside_m), limit_m), aside_m < limit_m
             distance_m[near] = room.scene.distance_m(centres_m[near], limit_m)

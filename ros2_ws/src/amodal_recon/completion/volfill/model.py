@@ -12,7 +12,7 @@ from amodal_recon.completion.volfill import flow
 from amodal_recon.completion.volfill.config import TRUNCATION, Config
 from amodal_recon.completion.volfill.dit import Dit
 from amodal_recon.completion.volfill.vae import Vae
-from amodal_recon.completion.weights import adopt, halved
+from amodal_recon.completion.weights import adopt, halved, uncalibrated
 from amodal_recon.errors import InputError
 from amodal_recon.files import read_arrays, write_arrays
 
@@ -32,7 +32,7 @@ class VolFill(nn.Module):
             self.conditioner_proj = nn.Sequential(*layers)
         self.register_buffer("latent_mean", torch.zeros(config.latent_channels, 1, 1, 1))
         self.register_buffer("latent_std", torch.ones(config.latent_channels, 1, 1, 1))
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        self.register_buffer("calibration", uncalibrated())
 
     def encode(self, fields: Tensor) -> Tensor:
         """Normalised latents."""

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from amodal_recon.completion.volfill.config import TRUNCATION, Config
 from amodal_recon.completion.volfill.model import VolFill, assemble
+from amodal_recon.completion.weights import uncalibrated
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.priors.checkpoints import download, read_checkpoint
@@ -76,7 +77,7 @@ def load_released(folder: Path | None) -> VolFill:
         )
     mean, std = (torch.from_numpy(a).view(-1, 1, 1, 1) for a in read_statistics(paths[1]))
     state |= {"latent_mean": mean, "latent_std": std.clamp(min=1e-6)}
-    return assemble(config, {**state, "calibration": torch.tensor([1.0, 0.0])}, source)
+    return assemble(config, {**state, "calibration": uncalibrated()}, source)
 
 
 class _Inert:

@@ -25,6 +25,7 @@ from amodal_recon.completion.volfill.completer import VolFillCompleter, load_mod
 from amodal_recon.completion.volfill.config import SMALL, Config
 from amodal_recon.completion.volfill.examples import Example, examples
 from amodal_recon.completion.volfill.model import VolFill, save_weights
+from amodal_recon.completion.weights import uncalibrated
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.priors.moge import Moge
@@ -103,7 +104,7 @@ def train(name: str, job: Job, worker: Worker) -> Path:
         model = VolFill(SMALL if name == "volfill-small" else Config())
         model.dit.prepare_to_train()
         moge = Moge(job.folder, worker.device) if model.config.feature_channels else None
-    model.calibration[:] = torch.tensor([1, 0])
+    model.calibration[:] = uncalibrated()
     model.config = model.config.model_copy(update={"in_view": True})
     losses, weights = _Losses(model, job.places, worker, moge), job.weights_for(name, "dit")
     vae_done, dit_done, facts = steps_done(job, "vae"), steps_done(job, "dit"), {}

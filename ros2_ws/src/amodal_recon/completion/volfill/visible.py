@@ -6,7 +6,7 @@ Fields are indexed (z, y, x) along optical axes, and run from -1 on a surface to
 import numpy as np
 
 from amodal_recon.completion.fields import Lattice, UnusableView
-from amodal_recon.completion.volfill.config import TRUNCATION
+from amodal_recon.completion.volfill.config import TRUNCATION, Config
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array, kernel
 
@@ -57,3 +57,11 @@ def visible_field(points_m: Array, grid: int) -> tuple[Lattice, Array]:
     low_m, extent_m = bounds(points_m)
     lattice = Lattice(low_m.astype(float), np.eye(3)[::-1], float(extent_m[0]) / grid, (grid,) * 3)
     return lattice, VALUES[squared_distances(points_m, low_m, extent_m, grid)]
+
+
+def cube_of(points_m: Array, pose: Array, config: Config) -> tuple[Lattice, Array]:
+    """`visible_field` for a camera's points and pose, with the cube placed in the world."""
+    cube_pose = levelled(pose) if config.levelled else pose
+    points_m = poses.transform(poses.invert(cube_pose) @ pose, points_m)
+    lattice, field = visible_field(points_m.astype(np.float32), config.grid)
+    return lattice.moved(cube_pose), field
