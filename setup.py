@@ -25,6 +25,7 @@ setup(
     ],
     install_requires=[
         "kiss-icp>=1.2.3",
+        "laspy[lazrs]>=2.5",
         "mcap>=1.2",
         "numba>=0.59",
         "numpy>=1.26",
@@ -35,6 +36,7 @@ setup(
         "rich>=13",
         "rosbags>=0.11,<0.12",
         "safetensors>=0.4",
+        "scikit-image>=0.22",
         "scipy>=1.11",
         "torch>=2.1",
         "typer>=0.12",
@@ -64,7 +66,7 @@ setup(
             "amodal-recon = amodal_recon.cli.main:main",
             *(
                 f"{node} = amodal_recon.nodes.main:{node}"
-                for node in ("mapper", "completer", "simulated_robot")
+                for node in ("mapper", "completer", "surface_fitter", "simulated_robot")
             ),
         ]
     },

@@ -10,9 +10,9 @@ import torch
 from scipy.ndimage import distance_transform_edt
 
 import golden
+from amodal_recon.accelerator import best_device
 from amodal_recon.completion.volfill.config import Config
 from amodal_recon.completion.volfill.visible import VALUES, visible_field
-from amodal_recon.completion.weights import best_device
 from checkpoints import write_moge, write_volfill
 from processes import command
 from speed import race, read, versus

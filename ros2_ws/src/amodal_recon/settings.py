@@ -2,7 +2,7 @@
 
 import difflib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from amodal_recon.errors import InputError
 
 COMPLETERS = ("compact", "volfill", "volfill-small", "none")
+Model = TypeVar("Model", bound="Checked")
 
 
 class Checked(BaseModel):
@@ -36,6 +37,13 @@ class Checked(BaseModel):
         field = cls.model_fields[name]
         unset = field.default is None or field.default is False or field.default == ()
         return f"{field.description}{'' if unset else f' Default: {field.default}.'}"
+
+    @classmethod
+    def from_file(cls: type[Model], path: str | Path, **overrides: Any) -> Model:
+        """Settings from a YAML file of `name: value` lines."""
+        values = read_yaml(Path(path))
+        named = {str(name).lower().replace("-", "_"): value for name, value in values.items()}
+        return cls(**{**named, **overrides})
 
 
 class Settings(Checked):
@@ -84,6 +92,12 @@ class Settings(Checked):
         ge=1,
         le=1000,
         description="Steps of VolFill's sampler. Default: 50 for volfill, 2 for volfill-small.",
+    )
+    fit_budget: float = Field(
+        30.0,
+        ge=0,
+        description="Seconds that SDRO may take to fit surface between a 3D lidar's rings, nearest "
+        "to the robot's path first; 0 for none.",
     )
     seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same samples.")
     threads: int | None = Field(
@@ -210,12 +224,53 @@ class Settings(Checked):
             parsed.append(((words[0].lstrip("/"), words[1].lstrip("/")), numbers))
         return parsed
 
-    @classmethod
-    def from_file(cls, path: str | Path, **overrides: Any) -> "Settings":
-        """Settings from a YAML file of `name: value` lines."""
-        values = read_yaml(Path(path))
-        named = {str(name).lower().replace("-", "_"): value for name, value in values.items()}
-        return cls(**{**named, **overrides})
+
+class FitSettings(Checked):
+    """For `fit`. Lengths are in the cloud's units."""
+
+    sensor_origin: tuple[float, float, float] | None = Field(
+        None,
+        description="Where the sensor of a single scan was. Its rays then give the surface's side, "
+        "and the space that has none. Default: 0 0 0 for a scan in its own frame.",
+    )
+    kind: Literal["auto", "object", "scene"] = Field(
+        "auto",
+        description="object for one closed shape, scene for open surface of any size, or auto: "
+        "scene for a scan, a sheet or a dense cloud.",
+    )
+    cell_size: float | None = Field(
+        None, gt=0, description="The finest detail of a scene. Default: to suit the points."
+    )
+    preset: Literal["fast", "paper"] = Field(
+        "fast",
+        description="fast, or paper: the published network and schedule, for one object on a GPU.",
+    )
+    objective: Literal["sdro", "wdro", "neural-pull"] = Field(
+        "sdro", description="The loss: sdro, wdro or neural-pull."
+    )
+    learned_weights: bool = Field(
+        False, description="Learn the weights of the plain and the robust loss, as in the paper."
+    )
+    steps: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        description="Of each fit. Default: 500 for an object, 24 for a tile, 40,000 for paper.",
+    )
+    seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same surface.")
+    threads: int | None = Field(
+        None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
+    )
+
+    def __init__(self, **values: Any) -> None:
+        for name in ("kind", "preset", "objective"):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].lower().replace("_", "-")
+        if isinstance(origin := values.get("sensor_origin"), str):
+            values["sensor_origin"] = origin.replace(",", " ").split()
+        super().__init__(**values)
+        if (self.preset, self.kind) == ("paper", "scene"):
+            raise InputError("The preset paper fits one closed shape: leave out --kind scene.")
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

@@ -23,10 +23,6 @@ def shipped_weights(completer: str) -> Path:
     raise InputError(f"This install lacks models/{name}: reinstall, or use --completer none.")
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def uncalibrated() -> Tensor:
     """The slope and offset that change nothing."""
     return torch.tensor([1.0, 0.0])

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from amodal_recon.accelerator import best_device
 from amodal_recon.completion.compact.network import CompactNetwork, load_weights
 from amodal_recon.completion.fields import Completion
 from amodal_recon.completion.views import View
-from amodal_recon.completion.weights import best_device, calibrated, shipped_weights
+from amodal_recon.completion.weights import calibrated, shipped_weights
 from amodal_recon.completion.window import TRUNCATION_M, Window
 
 

@@ -1,0 +1,1 @@
+"""SDRO: signed distance fields fitted to sparse points."""

@@ -1,0 +1,59 @@
+"""Zero sets as triangles."""
+
+from typing import NamedTuple
+
+import numpy as np
+from skimage.measure import marching_cubes
+
+from amodal_recon.geometry.cells import number_cells
+from amodal_recon.jit import Array
+
+WELD = 256  # vertices in the same such fraction of a cell are one
+
+
+class Triangles(NamedTuple):
+    vertices: Array  # (V, 3) float64
+    faces: Array  # (F, 3) int32, anticlockwise from outside
+
+    def only(self, kept: Array) -> "Triangles":
+        """The faces in a mask, and the vertices that they use."""
+        faces, used = self.faces[kept], np.zeros(len(self.vertices), bool)
+        used[faces] = True
+        return Triangles(self.vertices[used], (np.cumsum(used, dtype=np.int32) - 1)[faces])
+
+    def face_normals(self) -> Array:
+        """Each twice as long as its face is large."""
+        a, b, c = (self.vertices[corner] for corner in self.faces.T)
+        return np.cross(b - a, c - a)
+
+    def vertex_normals(self) -> Array:
+        corners, count = self.faces.ravel(), len(self.vertices)
+        sums = [np.bincount(corners, axis.repeat(3), count) for axis in self.face_normals().T]
+        return np.column_stack(sums) / (np.linalg.norm(sums, axis=0)[:, None] + 1e-300)
+
+
+def zero_set(values: Array) -> Triangles:
+    """Measured in cells. There is none in a cell with a corner that is NaN."""
+    missing = np.isnan(values)
+    filled = np.where(missing, np.float32(1), values) if missing.any() else values
+    if not filled.min() < 0 < filled.max():
+        return Triangles(np.empty((0, 3)), np.empty((0, 3), np.int32))
+    vertices, faces = marching_cubes(filled, 0)[:2]
+    triangles = Triangles(vertices.astype(float), faces)
+    if filled is values:
+        return triangles
+    missing = missing[1:] | missing[:-1]
+    missing = missing[:, 1:] | missing[:, :-1]
+    missing = missing[:, :, 1:] | missing[:, :, :-1]
+    cells = np.minimum(vertices[faces].mean(axis=1).astype(int), np.subtract(missing.shape, 1))
+    return triangles.only(~missing[tuple(cells.T)])
+
+
+def welded(parts: list[Triangles]) -> Triangles:
+    """One mesh from pieces, measured in cells, that meet at their edges."""
+    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
+    vertices = np.concatenate([part.vertices for part in parts])
+    faces = np.concatenate([part.faces + i for part, i in zip(parts, starts, strict=False)])
+    _, numbers, firsts = number_cells(np.rint(vertices * WELD))
+    faces = numbers[faces]
+    return Triangles(vertices[firsts], faces).only((faces != np.roll(faces, 1, 1)).all(axis=1))
