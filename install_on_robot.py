@@ -14,9 +14,10 @@ from pathlib import Path
 VENV = Path(".amodal_venv")
 LEAST_NUMPY = (1, 26)
 COMPILE = """
-from amodal_recon.live.warming import warm_mapper
+from amodal_recon.live.warming import warm_fitter, warm_mapper
 print("Compiling kernels")
 warm_mapper()
+warm_fitter()
 """
 
 

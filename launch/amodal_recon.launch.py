@@ -1,4 +1,4 @@
-"""The whole suite: the mapper and the completer, and what else is asked for."""
+"""The whole suite: the mapper, the completer and the surface fitter, and what else is asked for."""
 
 from pathlib import Path
 
@@ -23,6 +23,7 @@ ARGUMENTS = {
     "params_file": ("", "Your parameters, which override the preset's."),
     "use_sim_time": ("", "true to follow /clock."),
     "completer": ("", "compact, volfill or volfill-small; none also if it runs elsewhere."),
+    "fitter": ("true", "false without a 3D lidar, or if the surface fitter runs elsewhere."),
     "nav2": ("false", "true to announce the masks that config/nav2_*.yaml use."),
     "rviz": ("false", "true to open RViz."),
     "simulate": ("false", "true to add a simulated robot."),
@@ -59,6 +60,8 @@ def suite(context):
     actions = [node("mapper", SHORTCUTS, sigterm_timeout="120")]
     if given["completer"].lower() != "none":
         actions.append(node("completer", ["completer"], respawn=True, respawn_delay=10.0))
+    if is_on["fitter"]:
+        actions.append(node("surface_fitter", respawn=True, respawn_delay=10.0))
     if is_on["simulate"]:
         actions.append(node("simulated_robot"))
     if is_on["nav2"]:

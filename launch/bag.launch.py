@@ -19,6 +19,7 @@ OUTPUTS = (
     "risk",
     "mesh",
     "local_map",
+    "local_tile",
     "guesses",
 )
 ARGUMENTS = {

@@ -29,9 +29,10 @@ def ros():
 @pytest.fixture(scope="session")
 def warm(ros):
     """Compiles the kernels here, so that no node's start has to."""
-    from amodal_recon.live.warming import warm_mapper
+    from amodal_recon.live.warming import warm_fitter, warm_mapper
 
     warm_mapper()
+    warm_fitter()
 
 
 @pytest.fixture

@@ -67,7 +67,8 @@ def test_the_defaults_file_is_current():
                 if field.default in (None, ())
                 else yaml.safe_dump(field.default).split("\n")[0]
             )
-            needed = name in ("robot_radius", "completer", "sensors")  # ROS refuses an empty node
+            # ROS refuses an empty node.
+            needed = name in ("robot_radius", "completer", "sensors") or len(names) == 1
             lines += [f"    ## {line}" for line in textwrap.wrap(field.description, 92)]
             lines.append(f"    {'' if needed else '# '}{name}: {value}")
     check_current(ROOT / "config/defaults.yaml", "\n".join([*lines, ""]))

@@ -3,10 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from amodal_recon.errors import InputError
 from amodal_recon.export.field import write_field
@@ -16,25 +18,30 @@ from amodal_recon.export.preview import write_preview
 from amodal_recon.export.report import Report, count_cells, surface_m2
 from amodal_recon.files import staged
 from amodal_recon.geometry.cameras import Camera
+from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.mapping.distance import distances
 from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.storage import FILE_NAME, load_volume, save_volume
 from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.pipeline import Mapper, Progress, load_completer, no_progress
 from amodal_recon.recordings.opening import open_recording, read_ahead
+from amodal_recon.recordings.point_files import read_points
 from amodal_recon.recordings.recording import ICP, Recording, Survey
 from amodal_recon.recordings.stills import Still
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Jump, ScanFrame
-from amodal_recon.settings import Settings
+from amodal_recon.settings import FitSettings, Settings
 from amodal_recon.simulation.demo import Demo
 from amodal_recon.simulation.outings import Places
 from amodal_recon.simulation.shapes import read_meshes
+from amodal_recon.surface.fitting import Surface, fit_surface
 
 __all__ = [
-    "Camera", "ColourFrame", "ColourView", "DepthFrame", "InputError", "Mapper", "Report",
-    "ScanFrame", "Settings", "State", "Survey", "Volume", "complete", "demo", "distances",
-    "inspect", "load_completer", "load_volume", "open_recording", "replay", "save_volume", "train",
+    "Camera", "ColourFrame", "ColourView", "DepthFrame", "FitSettings", "InputError", "Mapper",
+    "Report", "ScanFrame", "Settings", "State", "Surface", "Survey", "Volume", "complete", "demo",
+    "distances", "fit", "inspect", "load_completer", "load_volume", "open_recording", "replay",
+    "save_volume", "train",
 ]  # fmt: skip
+STAGES = ("loading", "fusing", "fitting", "completing", "writing")
 
 
 def replay(
@@ -95,6 +102,33 @@ def complete(
         settings = settings.model_copy(update={"voxel_size": 0.02})  # about its own voxels
     still = Still(Path(image), Path(depth) if depth else None, settings)
     return _map(still, str(image), Path(output), Mapper(settings), progress)
+
+
+def fit(
+    cloud: str | Path | ArrayLike,
+    output: str | Path | None = None,
+    settings: FitSettings | None = None,
+    progress: Progress = no_progress,
+) -> Surface:
+    """Fit a surface to a cloud file or to (N, 3) points; and write it, if given a PLY's path."""
+    settings, path = settings or FitSettings(), Path(output) if output else None
+    if path and path.suffix.lower() != ".ply":
+        raise InputError(f"The mesh is written as PLY, so {path.name} should end in .ply.")
+    if isinstance(cloud, str | Path):
+        if path and path.resolve() == Path(cloud).resolve():
+            raise InputError(f"The mesh would replace the cloud {path}: give it another name.")
+        if Path(cloud).suffix.lower() == ".bin" and not settings.sensor_origin:
+            settings = settings.model_copy(update={"sensor_origin": (0.0, 0.0, 0.0)})
+        cloud = read_points(Path(cloud))
+    with staged(path.parent) if path else nullcontext() as folder:  # first: it may be unwritable
+        surface = fit_surface(np.asarray(cloud), settings, partial(progress, "Fitting"))
+        if path and folder:
+            looks = np.tile(
+                np.array([180, 180, 180, State.FITTED], "u1"), (len(surface.vertices), 1)
+            )
+            mesh = Mesh(surface.vertices, surface.faces, looks[:, :3], looks[:, 3])
+            write_mesh(mesh, folder / path.name)
+    return surface
 
 
 def train(
@@ -179,6 +213,8 @@ def _map(
         marks.append(time.perf_counter())
         fused = _fuse(recording, mapper, progress)
         marks.append(time.perf_counter())
+        notices = mapper.fit(progress) if mapper.has_lidar and settings.fit_budget else []
+        marks.append(time.perf_counter())
         if completer:
             mapper.complete(completer, progress)
             if isinstance(recording, Still):
@@ -200,10 +236,10 @@ def _map(
             voxel_m=volume.voxel_m,
             frames=fused,
             skipped=recording.tally.skipped,
-            notices=recording.tally.notices,
+            notices=recording.tally.notices + notices,
             surface_m2=surface_m2(mesh),
             cells=count_cells(grids),
-            seconds=dict(zip(("loading", "fusing", "completing", "writing"), seconds, strict=True)),
+            seconds=dict(zip(STAGES, seconds, strict=True)),
             settings=settings.model_dump(mode="json"),
         )
         report.write(folder / "report.json")

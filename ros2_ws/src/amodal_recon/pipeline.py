@@ -1,6 +1,7 @@
 """The stages wired together: frames in; a completed map, its mesh and its grids out."""
 
 import logging
+import time
 from array import array
 from collections.abc import Callable
 
@@ -22,8 +23,9 @@ from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.reposing import Correction
 from amodal_recon.mapping.terrain import Terrain
 from amodal_recon.mapping.volume import State, Volume
-from amodal_recon.sensors.frames import Frame, Jump
+from amodal_recon.sensors.frames import Frame, Jump, ScanFrame
 from amodal_recon.settings import Settings
+from amodal_recon.surface.map_gaps import keys_of, read_gaps, regions_m
 
 Progress = Callable[[str, int, int], None]  # stage, done, total
 
@@ -58,6 +60,7 @@ class Mapper:
         self._trajectory = array("d")  # stamp, odometer and the pose's 16 numbers
         self._views = KeyViews(self.settings) if self.settings.completes_views else None
         self._main_sensor: str | None = None
+        self.has_lidar = False  # whether a 3D one was fused
         if volume and self.settings.voxel_size not in (None, volume.voxel_m):
             raise InputError(f"The map has voxels of {volume.voxel_m:g} m: leave voxel_size out.")
         # A map from before is already right, so later jumps leave it where it is.
@@ -82,6 +85,7 @@ class Mapper:
         if self._volume is None:
             self._volume = Volume(self.settings.voxel_size or suitable_voxel_m(frame))
         hits = fuse(self._volume, frame, self.settings)
+        self.has_lidar |= isinstance(frame, ScanFrame) and frame.is_3d_lidar
         odometer_m = float(self._volume.blocks.odometer[0])
         if self._views:
             self._views.add(frame, odometer_m)
@@ -100,6 +104,32 @@ class Mapper:
             rows[:, 2:] = (correction.at(rows[:, 1]) @ rows[:, 2:].reshape(-1, 4, 4)).reshape(
                 -1, 16
             )
+
+    def fit(self, progress: Progress = no_progress) -> list[str]:
+        """Fit surface in the gaps that a lidar left, in place of earlier fits, from the robot's
+        path outwards until `fit_budget` is spent. Returns notices of what was left out."""
+        import torch
+
+        from amodal_recon.surface.gap_fitter import GapFitter
+
+        torch.set_num_threads(self.settings.threads or default_threads())
+        volume, terrain, fitter = self.volume, Terrain(self.volume, self.settings), GapFitter()
+        keys, notices = keys_of(volume, np.arange(volume.block_count)), []
+        middles_m = regions_m(keys, volume.voxel_m).mean(axis=1)
+        away_m = [np.linalg.norm(terrain.nearest_sensor_m(at_m) - at_m) for at_m in middles_m]
+        spent_s, last_s = 0.0, time.monotonic()
+        for done, (x, y, z) in enumerate(keys[np.argsort(away_m, kind="stable")].tolist()):
+            if spent_s >= self.settings.fit_budget:
+                notices.append(f"Fitted {done} of {len(keys)} tiles: raise --fit-budget for more.")
+                break
+            progress("Fitting", done, len(keys))
+            write_guess(volume, fitter.fit(read_gaps(terrain, (x, y, z))))
+            spent_s += (time.monotonic() - last_s) * (done > 0)  # the first may compile kernels
+            last_s = time.monotonic()
+        progress("Fitting", len(keys), len(keys))
+        if fitter.diverged:
+            notices.append(f"The fits of {fitter.diverged} tiles diverged, and were left out.")
+        return notices
 
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""

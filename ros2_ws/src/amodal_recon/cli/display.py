@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, TaskID
 from rich.progress import Progress as Bars
 from rich.table import Table
 
-from amodal_recon.api import Report, Survey
+from amodal_recon.api import Report, Surface, Survey
 from amodal_recon.errors import printable
 from amodal_recon.pipeline import Progress
 from amodal_recon.sensors.headers import frame_of
@@ -50,6 +50,14 @@ def show_report(report: Report, folder: Path) -> None:
     for notice in report.notices:
         _say(f"  Note     {notice}")
     _say(f"Wrote {folder}; start with {folder / 'preview.png'}.")
+
+
+def show_surface(surface: Surface, path: Path) -> None:
+    shape = "a closed object" if surface.kind == "object" else "a scene"
+    _say(f"Fitted {shape}: {len(surface.faces):,} triangles, in cells of {surface.cell:.3g}.")
+    for notice in surface.notices:
+        _say(f"  Note     {notice}")
+    _say(f"Wrote {path}.")
 
 
 def show_survey(survey: Survey) -> None:

@@ -11,7 +11,7 @@ import typer
 
 from amodal_recon.cli.options import with_settings
 from amodal_recon.errors import InputError, printable
-from amodal_recon.settings import Settings
+from amodal_recon.settings import FitSettings, Settings
 
 app = typer.Typer(
     help="Map what a robot sees, and what it cannot see.",
@@ -62,6 +62,22 @@ def complete(
     with progress_bars() as progress:
         report = api.complete(image, output, depth, settings, progress)
     show_report(report, output)
+
+
+@app.command()
+@with_settings
+def fit(
+    settings: FitSettings,
+    cloud: Annotated[Path, typer.Argument(help="PLY, PCD, LAS, LAZ, XYZ, CSV or KITTI .bin.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PLY mesh to write.")],
+) -> None:
+    """Fit a surface to sparse, noisy points."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_surface
+
+    with progress_bars() as progress:
+        surface = api.fit(cloud, output, settings, progress)
+    show_surface(surface, output)
 
 
 @app.command()

@@ -7,11 +7,13 @@ import numpy as np
 from amodal_recon.geometry.meshes import Mesh
 
 FLOAT_REACH_M = 8000  # float32 keeps a millimetre up to here
+FLOAT_REACH_SIZES = 100  # and, in any units, a hundred-thousandth of the mesh
 
 
 def write_mesh(mesh: Mesh, path: Path) -> None:
     """Written directly: plyfile takes a Python call for each face."""
-    far = np.abs(mesh.vertices_m).max(initial=0) > FLOAT_REACH_M
+    size = np.ptp(mesh.vertices_m, axis=0).max() if len(mesh.vertices_m) else 0
+    far = np.abs(mesh.vertices_m).max(initial=0) > min(FLOAT_REACH_M, FLOAT_REACH_SIZES * size)
     name, kind = ("double", "<f8") if far else ("float", "<f4")
     vertices = np.empty(len(mesh.sources), [("at", kind, 3), ("rgb", "u1", 3), ("source", "u1")])
     vertices["at"], vertices["rgb"] = mesh.vertices_m, mesh.colours

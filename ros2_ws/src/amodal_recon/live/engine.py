@@ -17,6 +17,7 @@ from amodal_recon.live.live_map import Epoch, LiveMap, OtherMap
 from amodal_recon.live.mesh_feed import Batch, MeshFeed
 from amodal_recon.live.requests import Request, Requests
 from amodal_recon.live.settings import MapperSettings
+from amodal_recon.live.tile_requests import TileRequest, TileRequests
 from amodal_recon.mapping.copying import snapshot
 from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.guesses import Answer, write_guess
@@ -39,10 +40,12 @@ class Outlet(Protocol):
     wants_mesh: bool
     wants_windows: bool
     wants_views: bool
+    wants_tiles: bool
 
     def send_grid(self, piece: Piece) -> None: ...
     def send_mesh(self, batch: Batch) -> None: ...
     def send_window(self, request: Request) -> None: ...
+    def send_tile(self, request: TileRequest) -> None: ...
 
 
 class Engine:
@@ -54,7 +57,7 @@ class Engine:
         self.tally, self.inbox, self._archive = Tally(), Inbox(), Archive(settings)
         self.intake, self.map = Intake(settings, self.tally), LiveMap(settings)
         self.grid_feed, self.mesh_feed = GridFeed(settings), MeshFeed()
-        self.requests = Requests(settings)
+        self.requests, self.tile_requests = Requests(settings), TileRequests()
         self.fused: Counter[str] = Counter()
         self.latencies_s: deque[float] = deque(maxlen=300)  # from arrival to the grids' publication
         self._unpublished_s: list[float] = []
@@ -89,6 +92,11 @@ class Engine:
                 request := self.requests.due(epoch, now_s, outlet.wants_views)
             ):
                 outlet.send_window(request)
+            if outlet.wants_tiles and self.map.has_lidar:
+                revision = epoch.volume.revision
+                if tile := self.tile_requests.due(epoch, now_s):
+                    outlet.send_tile(tile)
+                self._stale |= epoch.volume.revision != revision
             if outlet.wants_mesh and (batch := self.mesh_feed.due(epoch, now_s)):
                 outlet.send_mesh(batch)
         self._work_on_jobs()
@@ -135,6 +143,8 @@ class Engine:
             self._stale = True
             if answer.guess.source == State.PREDICTED:
                 self.requests.note_answer(time.monotonic())
+            else:
+                self.tile_requests.note_answer(answer.guess.region_m)
 
     def _publish_grids(self) -> None:
         now_s = time.monotonic()

@@ -27,7 +27,7 @@ class Monitor:
         self._engine = engine
         self._started_s = self._last_s = time.monotonic()
         self._counts: dict[tuple[str, str], tuple[int, float]] = {}  # and when each last rose
-        self._had_completer = False
+        self._had_completer = self._had_fitter = False
 
     def _rise(self, kind: str, name: str, count: int, now_s: float) -> tuple[int, bool]:
         """Since the last check; and whether the count rose lately."""
@@ -36,7 +36,7 @@ class Monitor:
         self._counts[kind, name] = count, rose_s
         return count - before, now_s - rose_s < RECENT_S
 
-    def check(self, has_completer: bool) -> Health:
+    def check(self, has_completer: bool, has_fitter: bool) -> Health:
         engine, intake, now_s = self._engine, self._engine.intake, time.monotonic()
         span_s, self._last_s = max(now_s - self._last_s, 1e-3), now_s
         problems, values, mapping, overloaded = [], {}, [], set()
@@ -61,7 +61,7 @@ class Monitor:
         problems += intake.problems(now_s, overloaded)
         skipped = dict(engine.tally.skipped)
         problems += [why for why, n in skipped.items() if self._rise("skipped", why, n, now_s)[1]]
-        problems += self._completer_problems(has_completer)
+        problems += self._helper_problems(has_completer, has_fitter)
         if engine.map.is_too_large:
             problems.append(
                 f"The map spans over {MAX_CELLS:,} cells, so the grids show only the part around "
@@ -75,6 +75,8 @@ class Monitor:
             "latency ms, 95%": f"{1000 * latencies_s[len(latencies_s) * 19 // 20]:.0f}",
             "completions": str(engine.requests.answered),
             "completion ms": f"{1000 * engine.requests.answer_s:.0f}",
+            "tiles fitted": str(engine.tile_requests.answered),
+            "tiles waiting": str(engine.tile_requests.waiting),
         }
         if epoch := engine.map.epoch:
             values |= {"frame": epoch.volume.frame, "blocks": str(epoch.volume.block_count)}
@@ -90,8 +92,12 @@ class Monitor:
             bool(mapping) or starting,
         )
 
-    def _completer_problems(self, has_completer: bool) -> list[str]:
+    def _helper_problems(self, has_completer: bool, has_fitter: bool) -> list[str]:
+        engine, problems = self._engine, []
         self._had_completer |= has_completer
-        if self._had_completer and (not has_completer or self._engine.requests.unanswered > 1):
-            return ["The completer does not answer, so predictions are not being renewed."]
-        return []
+        self._had_fitter |= has_fitter
+        if self._had_completer and (not has_completer or engine.requests.unanswered > 1):
+            problems.append("The completer does not answer, so predictions are not being renewed.")
+        if self._had_fitter and (not has_fitter or engine.tile_requests.unanswered > 1):
+            problems.append("The surface fitter does not answer, so gaps are not being filled.")
+        return problems

@@ -75,6 +75,10 @@ class LiveMap:
         return self._mapper.volume.voxel_m
 
     @property
+    def has_lidar(self) -> bool:
+        return self._mapper.has_lidar
+
+    @property
     def travelled_m(self) -> float:
         """Since this map was given, if it was and frames have gone into it; else infinite."""
         return self._odometer_m() - self._start_m if self._given and self._world else math.inf

@@ -69,6 +69,10 @@ class CompleterSettings(Settings):
     threads: int = Field(1, ge=1, le=64, description="CPU threads.")
 
 
+class FitterSettings(Checked):
+    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
+
+
 class RobotSettings(Checked):
     sensors: Literal["camera", "lidar", "laser", "camera+laser"] = Field(
         "camera+laser", description="What the robot carries: camera, lidar, laser or camera+laser."
@@ -78,7 +82,8 @@ class RobotSettings(Checked):
 
 
 _MODEL = ("completer", "weights", "samples", "sampling_steps", "seed")
-_COMPLETER, _NOT_THE_MAPPERS = (*_MODEL, "threads"), (*_MODEL, "poses", "start", "duration")
+_COMPLETER = (*_MODEL, "threads")
+_NOT_THE_MAPPERS = (*_MODEL, "fit_budget", "poses", "start", "duration")
 # By node: its settings, and those of them that are its parameters.
 PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
     "mapper": (
@@ -86,5 +91,6 @@ PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
         tuple(name for name in MapperSettings.model_fields if name not in _NOT_THE_MAPPERS),
     ),
     "completer": (CompleterSettings, _COMPLETER),
+    "surface_fitter": (FitterSettings, ("threads",)),
     "simulated_robot": (RobotSettings, tuple(RobotSettings.model_fields)),
 }

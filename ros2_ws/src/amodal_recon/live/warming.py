@@ -10,12 +10,14 @@ from amodal_recon.live.live_map import LiveMap
 from amodal_recon.live.mesh_feed import MeshFeed
 from amodal_recon.live.requests import Requests
 from amodal_recon.live.settings import MapperSettings
+from amodal_recon.live.tile_requests import TileRequests
 from amodal_recon.mapping.guesses import Guess, write_guess
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.reposing import Correction
 from amodal_recon.mapping.volume import State
 from amodal_recon.sensors.frames import ColourView, DepthFrame, Jump, ScanFrame
 from amodal_recon.sensors.rvl import decode_rvl
+from amodal_recon.surface.map_gaps import Gaps
 
 
 def warm_mapper() -> None:
@@ -41,9 +43,21 @@ def warm_mapper() -> None:
     write_guess(live.epoch.volume, Guess(State.PREDICTED, region_m, up, up, np.ones(1), 0.1))
     live.epoch.keeper.grids()
     Requests(MapperSettings()).due(live.epoch, 0)
+    TileRequests().due(live.epoch, 0)
     MeshFeed().due(live.epoch, 0)
     Mesher(1).mesh(live.epoch.volume)
     decode_rvl(np.array([0, 0, 0, 0x10], np.uint8), 1, 1)
+
+
+def warm_fitter() -> None:
+    from amodal_recon.surface.gap_fitter import GapFitter
+
+    floor_m, region_m = (
+        np.indices((9, 9, 1)).reshape(3, -1).T / 10,
+        np.array([[0.0] * 3, [1.0] * 3]),
+    )
+    normals = np.tile([0.0, 0, 1], (len(floor_m), 1))
+    GapFitter().fit(Gaps(region_m, 0.1, floor_m, normals, np.ones(len(floor_m), bool)))
 
 
 def warm_completer(completer: Completer) -> None:

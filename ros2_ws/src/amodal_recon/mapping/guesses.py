@@ -11,7 +11,7 @@ from amodal_recon.jit import Array, Vector, inline, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping.volume import State, Volume
 
-ECHO_M = 0.2  # a guess this near an observed surface, and parallel to it, is that surface again
+ECHO_M = 0.2  # a guess this near a better surface, and parallel to it, is that surface again
 
 
 @dataclass
@@ -79,15 +79,23 @@ def _erase(blocks: b.Blocks, source: int, low: Array, high: Array) -> None:
 
 
 @inline
-def _is_echo(blocks: b.Blocks, point: Vector, normal: Vector, reach: int) -> bool:
+def _is_echo(blocks: b.Blocks, point: Vector, normal: Vector, source: int, reach: int) -> bool:
     for step in range(-reach, reach + 1):
         voxel = floor(along(point, normal, step))
         block, index = find(blocks.table, b.block_cell(voxel)), b.index_in_block(voxel)
-        if b.state_of(blocks, block, index) == b.OBSERVED:
+        if b.state_of(blocks, block, index) < source:
             seen = unit(row(blocks.surfels, b.slot_of(blocks, block, index), b.NORMAL))
             if abs(dot(seen, normal)) > 0.7:
                 return True
     return False
+
+
+@inline
+def _under_skimming_rays(blocks: b.Blocks, point: Vector, normal: Vector) -> Vector:
+    """Rays free the voxel in whose lower half a floor lies, so it moves to the top of the next."""
+    if normal[2] > 0.9 and point[2] % 1 < 0.6 and b.state_at(blocks, floor(point)) == b.FREE:
+        return point[0], point[1], np.floor(point[2]) - 0.01
+    return point
 
 
 @kernel
@@ -108,6 +116,8 @@ def _stamp(
         for k in range(across * across):
             u, v = (k % across + 0.5) / across - 0.5, (k // across + 0.5) / across - 0.5
             point = along(along(centre, first, u * width), second, v * width)
+            if source == b.FITTED:
+                point = _under_skimming_rays(blocks, point, normal)
             voxel = floor(point)
             if not _inside(voxel, low, high):
                 continue
@@ -118,7 +128,7 @@ def _stamp(
             slot = b.slot_of(blocks, block, index)
             if state == source and blocks.surfels[slot, b.STRENGTH] >= np.float32(probability):
                 continue
-            if not _is_echo(blocks, point, normal, echo):
+            if not _is_echo(blocks, point, normal, source, echo):
                 slot = b.claim(blocks, block, index, source)
                 b.set_offset(blocks, slot, sub(point, voxel))
                 put(blocks.surfels, slot, b.NORMAL, normal)

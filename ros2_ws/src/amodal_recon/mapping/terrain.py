@@ -93,6 +93,18 @@ class Terrain:
         x0, y0, x1, y1 = (edge * tile_m for edge in box)
         return track_m[rows[: _list_within(track_m, x0, y0, x1, y1, rows)]]
 
+    def heights_at(self, places: Array) -> Array:
+        """The ground under (N, 2) places in voxels; -inf where it is not known."""
+        x, y = np.floor(places).astype(np.int32).T
+        tiles, columns = self.tiles.find(np.c_[x >> 3, y >> 3, 0 * x]), 8 * (y & 7) + (x & 7)
+        height, gap = (self._stored[name][tiles, columns] for name in ("height", "gap"))
+        return np.where((tiles >= 0) & (gap < g.UNREACHED), height, -np.inf)
+
+    def nearest_sensor_m(self, point_m: Array) -> Array:
+        """Of the places where the sensor has been."""
+        sensors_m = self._track_m[: self._waypoints, :3]
+        return sensors_m[np.square(sensors_m - point_m).sum(axis=1).argmin()]
+
     def follow(self) -> None:
         """Note what changed in the volume, and survey the tiles that are new."""
         volume, stored = self.volume, self._stored

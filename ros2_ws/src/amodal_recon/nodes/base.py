@@ -32,6 +32,7 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 CHANGEABLE = ("save_path", "load_path")
 FORGET_S = 10.0  # a problem that stayed away this long is logged again if it returns
 STUCK_S = 5.0
+ALONE_S = 10.0
 
 
 def reworded(text: str) -> str:
@@ -182,6 +183,21 @@ class AmodalNode(Node):  # type: ignore[misc]
                 self.get_logger().warning(reworded(text))
             logged[kind_of(text)] = now_s
         self._logged_s = logged
+
+
+class HelperNode(AmodalNode):
+    """Answers what the mapper sends on one topic."""
+
+    def __init__(self, name: str, topic: str) -> None:
+        super().__init__(name)
+        self._topic, self._with_mapper_s = self.resolve_topic_name(topic), time.monotonic()
+
+    def mapper_problems(self) -> list[str]:
+        if self.count_publishers(self._topic):
+            self._with_mapper_s = time.monotonic()
+        elif time.monotonic() - self._with_mapper_s > ALONE_S:
+            return ["No mapper is in reach: check the namespace and ROS_DOMAIN_ID."]
+        return []
 
 
 def run(make_node: Callable[[], AmodalNode]) -> None:

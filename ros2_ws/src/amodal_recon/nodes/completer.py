@@ -13,20 +13,17 @@ from amodal_recon.live.health import Health
 from amodal_recon.live.warming import warm_completer
 from amodal_recon.mapping.guesses import Answer
 from amodal_recon.nodes import voxels
-from amodal_recon.nodes.base import AmodalNode
+from amodal_recon.nodes.base import HelperNode
 from amodal_recon.pipeline import load_completer
 
-ALONE_S = 10.0
 
-
-class CompleterNode(AmodalNode):
+class CompleterNode(HelperNode):
     def __init__(self) -> None:
-        super().__init__("completer")
+        super().__init__("completer", "local_map")
         self._newest: dict[str, PointCloud2] = {}
         self._view: tuple[str, View] | None = None  # with its message's frame_id
         self._arrived = threading.Event()
         self._done, self._cost_s, self._problem = 0, 0.0, ""
-        self._with_mapper_s = time.monotonic()
 
     def prepare(self) -> None:
         self._completer = load_completer(self.settings)
@@ -82,9 +79,5 @@ class CompleterNode(AmodalNode):
 
     def health(self) -> Health:
         values = {"completions": str(self._done), "completion ms": f"{1000 * self._cost_s:.0f}"}
-        problems = [self._problem] if self._problem else []
-        if self.count_publishers(self.resolve_topic_name("local_map")):
-            self._with_mapper_s = time.monotonic()
-        elif time.monotonic() - self._with_mapper_s > ALONE_S:
-            problems.append("No mapper is in reach: check the namespace and ROS_DOMAIN_ID.")
+        problems = [*filter(None, [self._problem]), *self.mapper_problems()]
         return Health(f"Completing with {self.settings.completer}.", problems, values=values)

@@ -40,5 +40,9 @@ def completer() -> None:
     _start("completer", "CompleterNode", LOW_PRIORITY)
 
 
+def surface_fitter() -> None:
+    _start("surface_fitter", "SurfaceFitterNode", LOW_PRIORITY)
+
+
 def simulated_robot() -> None:
     _start("simulated_robot", "SimulatedRobotNode", 0)

@@ -24,6 +24,7 @@ from amodal_recon.live.health import Health, Monitor
 from amodal_recon.live.inbox import Letter
 from amodal_recon.live.mesh_feed import Batch
 from amodal_recon.live.requests import Request
+from amodal_recon.live.tile_requests import TileRequest
 from amodal_recon.live.warming import warm_mapper
 from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.storage import FILE_NAME
@@ -41,7 +42,7 @@ class MapperNode(AmodalNode):
         self._scope = self.get_namespace().rpartition("/")[0] + "/"
         self._named = self.settings.resolved(self._scope)
         self._guesses = self.resolve_topic_name("guesses")
-        self.wants_mesh = self.wants_windows = self.wants_views = False
+        self.wants_mesh = self.wants_windows = self.wants_views = self.wants_tiles = False
         self._engine = Engine(self._named, self)
         self._monitor = Monitor(self._engine)
         publisher = self.create_publisher
@@ -50,6 +51,7 @@ class MapperNode(AmodalNode):
         self._mesh = publisher(MarkerArray, "mesh", 50)
         self._windows = publisher(PointCloud2, "local_map", 1)
         self._views = publisher(PointCloud2, "local_view", 1)
+        self._tiles = publisher(PointCloud2, "local_tile", 1)
         watched = {**{name: self._wholes[name] for name in PATCHED}, "mesh": self._mesh}
         self._audiences = {name: Audience(self, each) for name, each in watched.items()}
         self._inputs = Subscriptions(self, self.settings.qos, self._receive)
@@ -85,7 +87,7 @@ class MapperNode(AmodalNode):
         self.get_logger().info(job.result())
 
     def health(self) -> Health:
-        health = self._monitor.check(self.wants_windows)
+        health = self._monitor.check(self.wants_windows, self.wants_tiles)
         if self.get_clock().now().nanoseconds == 0 and not health.is_working:
             health.problems.append("use_sim_time is set, but nothing has come on /clock.")
         return health
@@ -111,12 +113,18 @@ class MapperNode(AmodalNode):
         if self._audiences["mesh"].has_grown():
             self._engine.mesh_feed.resend()
         self.wants_mesh = self._audiences["mesh"].count > 0
-        # A bag recorder may listen too, but only a completer answers.
-        self.wants_windows = (
-            self._windows.get_subscription_count() > 0 and self._guesses in published
-        )
+        self.wants_windows, self.wants_tiles = map(self._is_answered, (self._windows, self._tiles))
         readers = self.get_subscriptions_info_by_topic(self._views.topic_name)
         self.wants_views = any(reader.node_name == "completer" for reader in readers)
+
+    def _is_answered(self, publisher: Any) -> bool:
+        """A bag recorder may listen too, but it publishes no guesses."""
+        readers = self.get_subscriptions_info_by_topic(publisher.topic_name)
+        writers = self.get_publishers_info_by_topic(self._guesses)
+        names = [
+            {(end.node_namespace, end.node_name) for end in ends} for ends in (readers, writers)
+        ]
+        return publisher.get_subscription_count() > 0 and bool(names[0] & names[1])
 
     def _matters(self, name: str, kind: str) -> bool:
         if is_a(kind, *SENSOR_TYPES, "CustomMsg"):
@@ -158,6 +166,11 @@ class MapperNode(AmodalNode):
             view.header.stamp = cloud.header.stamp
             self._views.publish(view)
         self._windows.publish(cloud)
+
+    def send_tile(self, request: TileRequest) -> None:
+        cloud = voxels.from_tile(request)
+        cloud.header.stamp = self.get_clock().now().to_msg()
+        self._tiles.publish(cloud)
 
     def _path(self, name: str) -> Path:
         if not (path := getattr(self.settings, name)):

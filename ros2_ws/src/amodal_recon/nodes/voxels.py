@@ -1,4 +1,4 @@
-"""The PointCloud2 messages between nodes: a window or a view out, and guessed surface back.
+"""The PointCloud2 messages between nodes: a window, view or tile out; guessed surface back.
 
 Their frame_id is "amodal:" and then JSON that places them. No transform leads to such a frame, so
 neither a costmap nor a mapper can take a guess for a measurement.
@@ -18,15 +18,18 @@ from amodal_recon.errors import InputError
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.live.requests import Request
+from amodal_recon.live.tile_requests import TileRequest
 from amodal_recon.mapping.guesses import Answer, Guess
 from amodal_recon.mapping.volume import State
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame
 from amodal_recon.sensors.streams import OWN_FRAME
+from amodal_recon.surface.map_gaps import MARGIN, Gaps, cell_m
+from amodal_recon.surface.map_gaps import SIDE as TILE_SIDE
 
 VERSION = 2
 OCCUPIED = 3  # the state of a window's cell; below it, the number of its halves that are free
-PATCH_FIELDS = ("x", "y", "z", "normal_x", "normal_y", "normal_z", "probability")
-MAX_REGION_M, MAX_PATCH_M = 50.0, 0.5
+ORIENTED = ("x", "y", "z", "normal_x", "normal_y", "normal_z")
+MAX_REGION_M, MAX_PATCH_M = 50.0, 1.0
 
 
 def _cloud(values: Array, fields: list[PointField], **facts: Any) -> PointCloud2:
@@ -102,37 +105,65 @@ def to_view(cloud: PointCloud2) -> View:
         raise InputError("it is not a view from a mapper.") from None
 
 
-def from_answer(answer: Answer) -> PointCloud2:
+def _oriented(region_m: Array, rows: Array, last: str, **facts: Any) -> PointCloud2:
     """Points are measured from the region's lowest corner, so float32 is exact anywhere."""
-    guess = answer.guess
-    rows = np.c_[guess.points_m - guess.region_m[0], guess.normals, guess.probabilities]
+    rows = np.c_[rows[:, :3] - region_m[0], rows[:, 3:]].astype("<f4")
     fields = [
         PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
-        for i, name in enumerate(PATCH_FIELDS)
+        for i, name in enumerate((*ORIENTED, last))
     ]
-    place = {"region": guess.region_m.tolist(), "patch": guess.patch_m}
-    source = guess.source.name.lower()
-    return _cloud(rows.astype("<f4")[None], fields, epoch=answer.epoch, source=source, **place)
+    return _cloud(rows[None], fields, region=region_m.tolist(), **facts)
+
+
+def _from_oriented(cloud: PointCloud2, region: Any) -> tuple[Array, Array, Array, Array]:
+    """The region, points, normals, and a last column from 0 to 1."""
+    region_m = np.array(region, float).reshape(2, 3)
+    rows = np.frombuffer(cloud.data, "<f4").reshape(cloud.width, len(ORIENTED) + 1).astype(float)
+    size_m = region_m[1] - region_m[0]
+    if not (
+        np.all((size_m > 0) & (size_m <= MAX_REGION_M))
+        and np.all(np.abs(rows[:, :3]) <= 2 * MAX_REGION_M)
+        and np.all(np.abs(np.linalg.norm(rows[:, 3:6], axis=1) - 1) < 0.01)
+        and np.all((rows[:, 6] >= 0) & (rows[:, 6] <= 1))
+    ):
+        raise InputError("its region, points, normals or probabilities are absurd.")
+    return region_m, rows[:, :3] + region_m[0], rows[:, 3:6], rows[:, 6]
+
+
+def from_tile(request: TileRequest) -> PointCloud2:
+    epoch, gaps = request
+    rows = np.c_[gaps.points_m, gaps.normals, gaps.is_gap]
+    return _oriented(gaps.region_m, rows, "gap", epoch=epoch, voxel=gaps.voxel_m)
+
+
+def to_tile(cloud: PointCloud2) -> TileRequest:
+    try:
+        facts = _facts(cloud)
+        region_m, points_m, normals, is_gap = _from_oriented(cloud, facts["region"])
+        epoch, voxel_m = str(facts["epoch"]), float(facts["voxel"])
+        if not 0 < voxel_m <= MAX_PATCH_M:
+            raise ValueError
+        if np.any(np.abs(points_m - region_m[0]) > (TILE_SIDE + 2 * MARGIN) * cell_m(voxel_m)):
+            raise ValueError
+    except (ValueError, KeyError, TypeError):
+        raise InputError("it is not a tile of the map.") from None
+    return TileRequest(epoch, Gaps(region_m, voxel_m, points_m, normals, is_gap > 0))
+
+
+def from_answer(answer: Answer) -> PointCloud2:
+    guess = answer.guess
+    facts = {"epoch": answer.epoch, "source": guess.source.name.lower(), "patch": guess.patch_m}
+    rows = np.c_[guess.points_m, guess.normals, guess.probabilities]
+    return _oriented(guess.region_m, rows, "probability", **facts)
 
 
 def to_answer(cloud: PointCloud2) -> Answer:
     try:
         facts = _facts(cloud)
         source = {"fitted": State.FITTED, "predicted": State.PREDICTED}[facts["source"]]
-        region_m, patch_m = np.array(facts["region"], float).reshape(2, 3), float(facts["patch"])
-        rows = (
-            np.frombuffer(cloud.data, "<f4").reshape(cloud.width, len(PATCH_FIELDS)).astype(float)
-        )
-        epoch, size_m = str(facts["epoch"]), region_m[1] - region_m[0]
+        if not 0 < (patch_m := float(facts["patch"])) <= MAX_PATCH_M:
+            raise InputError("its patches are of an absurd size.")
+        guess = Guess(source, *_from_oriented(cloud, facts["region"]), patch_m)
+        return Answer(str(facts["epoch"]), guess)
     except (ValueError, KeyError, TypeError):
         raise InputError("it is not a result of one of our nodes.") from None
-    if not (
-        np.all((size_m > 0) & (size_m <= MAX_REGION_M))
-        and 0 < patch_m <= MAX_PATCH_M
-        and np.all(np.abs(rows[:, :3]) <= 2 * MAX_REGION_M)
-        and np.all(np.abs(np.linalg.norm(rows[:, 3:6], axis=1) - 1) < 0.01)
-        and np.all((rows[:, 6] >= 0) & (rows[:, 6] <= 1))
-    ):
-        raise InputError("its region, points, normals or probabilities are absurd.")
-    points_m = rows[:, :3] + region_m[0]
-    return Answer(epoch, Guess(source, region_m, points_m, rows[:, 3:6], rows[:, 6], patch_m))

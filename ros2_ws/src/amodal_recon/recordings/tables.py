@@ -39,11 +39,11 @@ def _rows(path: Path) -> tuple[str, list[tuple[int, str]]]:
 
 def _is_data(line: str) -> bool:
     """Also a row whose first cell is spoilt, so that it is reported and not taken for a title."""
-    numbers = sum(bool(re.fullmatch(_NUMBER, cell)) for cell in _cells(line))
+    numbers = sum(bool(re.fullmatch(_NUMBER, cell)) for cell in cells_of(line))
     return bool(_FIRST_CELL.match(line) or _FILE.search(line)) or numbers >= 6
 
 
-def _cells(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
     """A comma is a decimal mark where something else separates the cells."""
     line = line.partition("#")[0].strip()
     cells = [cell.strip("\"'") for cell in re.split(r"[;|\s]+", line)]
@@ -63,10 +63,10 @@ def seconds(stamps: Array) -> Array:
 def read_numbers(path: Path) -> Array:
     """All columns; or, if the header names those of a pose, these in TUM order."""
     header, rows = _rows(path)
-    width = len(_cells(rows[0][1]))
+    width = len(cells_of(rows[0][1]))
     wanted, table = _named_columns(header, width) or range(width), []
     for number, line in rows:
-        cells = _cells(line)
+        cells = cells_of(line)
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {number}: {len(cells)} values, but the first has {width}."
@@ -122,7 +122,7 @@ def _named_columns(header: str, width: int) -> list[int] | None:
     """The stamp's column and those of _ORDER, if a header names them all."""
     plain = re.sub(r"\[.*?\]|\(.*?\)", "", header.lower().lstrip("#% "))
     names = []
-    for cell in _cells(plain):
+    for cell in cells_of(plain):
         letters = re.sub(r"[^a-z]", "", cell)
         if "time" in letters or "stamp" in letters or letters in ("t", "sec"):
             names.append("stamp")

@@ -84,6 +84,10 @@ class ScanFrame(_Posed):
         if self.points.ndim != 2 or self.points.shape[1] != 3:
             raise InputError(f"Points must have the shape (N, 3), not {self.points.shape}.")
 
+    @property
+    def is_3d_lidar(self) -> bool:
+        return not (self.planar or self.from_camera)
+
 
 @dataclass
 class Jump:

@@ -89,7 +89,7 @@ def is_seen_from(points: Array, origin: Array) -> bool:
 
 def finest_cell(points: Array) -> float:
     """A little over the spacing; or more, where noise would hide a surface at that scale."""
-    cells = []
+    cells: list[tuple[float, float]] = []
     while not cells or (len(cells) < 4 and len(points) > PROBES):
         spacing, extents = spacing_and_extents(points)
         cells.append((max(np.median(extents[:, 0]), 0.22), 1.4 * spacing))

@@ -67,6 +67,8 @@ class Surface:
 
 
 def fit_surface(points: Array, settings: FitSettings, progress: Progress) -> Surface:
+    if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "fiu":
+        raise InputError(f"Points must be numbers of the shape (N, 3), not {points.shape}.")
     cloud = clouds.clean(points)
     origin = np.subtract(settings.sensor_origin, cloud.middle) if settings.sensor_origin else None
     kind = "object" if settings.preset == "paper" else settings.kind
@@ -82,6 +84,9 @@ def fit_surface(points: Array, settings: FitSettings, progress: Progress) -> Sur
             "object" if origin is None and clouds.looks_like_an_object(cloud.distinct) else "scene"
         )
 
+    import torch  # only now, so that a bad cloud is refused at once
+
+    torch.set_num_threads(settings.threads or default_threads())
     if kind == "object":
         mesh, cell = _object(cloud, settings, progress)
     elif origin is None:

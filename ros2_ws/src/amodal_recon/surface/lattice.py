@@ -16,7 +16,7 @@ from amodal_recon.surface.objectives import Draws, Scales, slopes_and_normals
 
 STEPS = 24
 RATE = 0.03
-SMOOTHING, FACING = 0.15, 0.15
+SMOOTHING, FACING = 0.4, 0.15
 
 
 class Nodes(NamedTuple):
@@ -47,8 +47,13 @@ class Lattice(nn.Module):
         along_y = high - low
         low, high = low.addcmul(along_y, y)
         along_z = high - low
-        slopes = torch.lerp(*torch.lerp(*along_x, y), z), torch.lerp(*along_y, z), along_z
+        slopes = _between(_between(along_x, y), z), _between(along_y, z), along_z
         return low.addcmul(along_z, z), torch.stack(slopes, -1)
+
+
+def _between(pair: Tensor, share: Tensor) -> Tensor:
+    low, high = pair
+    return low.lerp(high, share)
 
 
 class Tile:

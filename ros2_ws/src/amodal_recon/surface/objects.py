@@ -138,13 +138,14 @@ class FastObject(_Object):
         anywhere, misses, _ = distances.split([400, 300, 300], 1)
         _, here, there = normals.split([400, 300, 300], 1)
         hull, nearest = space[..., 3] - 0.3 * spacing, space[..., 4]
-        under = (on - here * (misses[..., None] + 0.12 * spacing))[:, :150].detach()
+        skin = max(0.12 * spacing, 1.3 * CELL)
+        under = (on - here * (misses[..., None] + skin))[:, :150].detach()
         bends = 2 - 2 * (here * there).sum(-1).abs()
         terms = [
             (misses.square() + (0.07 * spacing) ** 2).sqrt(),  # through the points
             (hull - anywhere).relu() * (hull > 0),  # what is seen from afar stays outside
             (nearest - spacing - anywhere.abs()).relu(),  # no surface far from every point
-            (self.field(under)[0] + 0.1 * spacing).relu(),  # thin parts keep an inside
+            (self.field(under)[0] + 0.85 * skin).relu(),  # thin parts keep an inside
             0.2 * spacing * (slopes - 1).abs(),  # a distance has slope one
             0.12 * spacing * (bends + 1e-3).sqrt(),  # flat between creases
             0.3 * spacing * (anywhere.abs() * (-5 / spacing)).exp() * slopes[:, :400],  # least area

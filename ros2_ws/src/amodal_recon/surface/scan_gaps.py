@@ -1,11 +1,11 @@
 """Samples of the surface between the rings of one scan, whose sensor is at the origin.
 
 The scan is cut into thin upright slices. In each, returns sorted by elevation make a profile.
-Neighbours on one surface are joined; across a leap in depth, each side goes on half way.
+Neighbours on one surface are joined. Where a profile breaks, each side goes on: to a corner if
+they make one, and else half way. Each such stroke then has to agree with those along its ring.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,100 +16,164 @@ SLICE_RAD = math.radians(0.1), math.radians(0.5)  # least, and most where the sc
 MOST_GAPS = 4  # usual gaps that one link may span
 LONGEST = 60  # cells
 STEP = 0.45  # cells between samples
-STEEP_RAD = 0.2  # a lone ring further than this from the horizon lies on a floor or ceiling
-
-
-class _Profiles(NamedTuple):
-    """Returns in order, and the links from each to the next, with one more at either end."""
-
-    points: Array
-    elevations: Array
-    gap_rad: float  # the usual one between rings
-    steps: Array  # (N + 1, 3)
-    angles: Array  # (N + 1,) infinite between slices, and over long runs without a return
-    joined: Array  # (N + 1,) bool
+STEEP_RAD = 0.2  # a lone ring further than this from the horizon may lie on a floor or ceiling
+VOTERS = 5  # to either side along a ring
+MOST_SKIPPED = 4  # slices in which a ring has no return
+OBLIQUE = 7.0  # widths of a slice between neighbours on a ring
+SLENDER = 2.0  # times its ring's run that a stroke may reach over the ground
 
 
 def slice_rad(points: Array) -> float:
     """So wide that each ring has a return in it."""
     directions = points / np.linalg.norm(points, axis=1, keepdims=True)
-    angles = tree_of(directions).query(some_of(directions, PROBES), [2, 3, 16])[0]
-    _, beside, around = np.median(angles, axis=0)
+    angles = tree_of(directions).query(some_of(directions, PROBES), [3, 16])[0]
+    beside, around = np.median(angles, axis=0)
     return float(max(1.4 * beside, np.clip(0.62 * around, *SLICE_RAD)))
 
 
 def fill_gaps(points: Array, width_rad: float) -> Array:
     """For points in cells: (N, 6) samples, each with a rough normal that faces the sensor."""
-    profiles = _profiles(points, width_rad)
-    joined = profiles.joined[1:]
-    strokes = [(profiles.points[joined], profiles.steps[1:][joined], 1)]
-    strokes += [(*_onward(profiles, way), way) for way in (1, -1)]
-    samples = [_paint(starts, steps, way, width_rad) for starts, steps, way in strokes]
+    profiles, samples = _Profiles(points, width_rad), []
+    for way in (1, -1):
+        strokes = profiles.strokes(way)
+        usual = np.median(strokes[profiles.ring], axis=1)
+        agrees = profiles.is_joined(way) & (_length(strokes - usual) < 0.25 * _length(strokes))
+        strokes[~agrees] = usual[~agrees]
+        reach = _length(strokes[:, :2] * ~(agrees & profiles.is_joined(-way))[:, None])
+        strokes *= np.minimum(SLENDER * profiles.runs / reach, 1)[:, None]
+        samples.append(_paint(profiles.points, strokes, way * profiles.sideways))
     return np.concatenate(samples)
 
 
-def _profiles(points: Array, width_rad: float) -> _Profiles:
-    x, y, z = points.T
-    slices, elevations = np.arctan2(y, x) // width_rad, np.arctan2(z, np.hypot(x, y))
-    order = np.lexsort((elevations, slices))
-    heights = (4 * slices + elevations)[order]
-    # One return for each ring; where rings touch, one for each width.
-    is_apart = np.diff(heights, prepend=-np.inf) > width_rad
-    from_first = heights - heights[is_apart][np.cumsum(is_apart) - 1]
-    order = order[is_apart | (np.diff(from_first // (1.2 * width_rad), prepend=0) > 0)]
-    points, elevations = points[order], elevations[order]
-
-    angles = np.where(np.diff(slices[order]) == 0, np.diff(elevations), np.inf)
-    gap_rad = float(np.median(angles[angles < np.inf])) if np.any(angles < np.inf) else width_rad
-    angles[angles > MOST_GAPS * gap_rad] = np.inf
-    steps, ranges = np.diff(points, axis=0), np.linalg.norm(points, axis=1)
-    lengths = np.linalg.norm(steps, axis=1) + 1e-9
-    units, linked = steps / lengths[:, None], (angles < np.inf) & (lengths < LONGEST)
-    # The flatter the view of a link, the more it looks like a leap, and the straighter it must be.
-    facing = (np.minimum(ranges[1:], ranges[:-1]) * angles / lengths).clip(0, 1)
-    most_bend = np.minimum(0.6 * np.minimum(facing[1:], facing[:-1]), 0.3)
-    straight = np.einsum("ij,ij->i", units[1:], units[:-1]) > np.cos(most_bend)
-    straight = np.pad(straight & linked[1:] & linked[:-1], 1)
-    is_level, is_upright = np.abs(units[:, 2]) < 0.25 * facing, np.abs(units[:, 2]) > 0.97
-    joined = linked & (straight[1:] | straight[:-1] | is_level | is_upright)
-    angles = np.pad(angles, 1, constant_values=np.inf)
-    steps = np.pad(steps, ((1, 1), (0, 0)))
-    return _Profiles(points, elevations, gap_rad, steps, angles, np.pad(joined, 1))
+def _length(vectors: Array) -> Array:
+    return np.linalg.norm(vectors, axis=1) + 1e-12
 
 
-def _onward(profiles: _Profiles, way: int) -> tuple[Array, Array]:
-    """Strokes from the returns at which a profile breaks off, going up (1) or down (-1)."""
-    ahead, behind = (slice(1, None), slice(-1))[::way]
-    ends = ~profiles.joined[ahead]
-    points, elevations = profiles.points[ends], profiles.elevations[ends, None]
-    level = -np.sign(elevations) * points * (1, 1, 0)
-    guessed = np.where(np.abs(elevations) > STEEP_RAD, level, (0, 0, 1))
-    units = way * np.where(
-        profiles.joined[behind][ends, None], profiles.steps[behind][ends], guessed
-    )
-    units /= np.linalg.norm(units, axis=1, keepdims=True) + 1e-9
-    angles, ranges = profiles.angles[ahead][ends], np.linalg.norm(points, axis=1)
-    angles = np.where(
-        angles < np.inf, np.minimum(angles, 1.5 * profiles.gap_rad) / 2, profiles.gap_rad
-    )
-    to_ray = np.arccos((np.einsum("ij,ij->i", units, points) / ranges).clip(-1, 1))
-    lengths = ranges * np.sin(angles) / np.maximum(np.sin(to_ray - angles), 0.08)
-    return points, units * np.minimum(lengths, LONGEST)[:, None]
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)
 
 
-def _paint(starts: Array, steps: Array, way: int, width_rad: float) -> Array:
+class _Profiles:
+    """Returns by slice and elevation. Link i goes from return i to the next, which for the last
+    of a slice is no link at all. `way` is 1 for up and -1 for down."""
+
+    def __init__(self, points: Array, width_rad: float) -> None:
+        x, y, z = points.T
+        azimuths, elevations = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+        order = np.lexsort((elevations, slices := azimuths // width_rad))
+        # One return for each ring; where rings touch, one for each width.
+        heights = (4 * slices + elevations)[order]
+        is_apart = np.diff(heights, prepend=-np.inf) > width_rad
+        from_first = heights - heights[is_apart][np.cumsum(is_apart) - 1]
+        order = order[is_apart | (np.diff(from_first // (1.2 * width_rad), prepend=0) > 0)]
+        self.points, self._elevations = points[order], elevations[order]
+        self._follow_rings(azimuths[order], slices[order], width_rad)
+
+        angles = np.diff(self._elevations, append=np.inf)
+        angles[np.diff(slices[order], append=np.inf) != 0] = np.inf
+        real = angles[angles < np.inf]
+        self._gap_rad = float(np.median(real)) if len(real) else width_rad
+        self._angles = np.where(angles > MOST_GAPS * self._gap_rad, np.inf, angles)
+        self._links = np.roll(self.points, -1, axis=0) - self.points
+        self._joined = self._on_one_surface()
+
+    def _follow_rings(self, azimuths: Array, slices: Array, width_rad: float) -> None:
+        """Find each return's neighbours along its ring, and smooth it with them."""
+        points, own = self.points, np.arange(len(self.points))
+        places = np.c_[slices, self._elevations / width_rad / 2]
+        tree, widths, runs = tree_of(places), _length(points) * width_rad, []
+        for side in (-1, 1):
+            runs.append([own])
+            for skip in range(MOST_SKIPPED + 1, 0, -1):
+                distances, found = tree.query(places + np.array([side * skip, 0]))
+                is_near = _length(points[found] - points) < (OBLIQUE + skip) * widths
+                runs[-1][0] = np.where((distances < 0.5) & is_near, found, runs[-1][0])
+            for _ in range(VOTERS - 1):
+                runs[-1].append(runs[-1][0][runs[-1][-1]])
+        self.ring = np.column_stack([*runs[0][::-1], own, *runs[1]])
+        ends = self.ring[:, 0], self.ring[:, -1]
+        for _ in range(3):
+            ends = ends[0][ends[0]], ends[1][ends[1]]
+        self.runs = _length(points[ends[1]] - points[ends[0]]) + widths
+        left, right = runs[0][1], runs[1][1]
+        across = np.c_[-points[:, 1], points[:, 0], np.zeros(len(points))]
+        turned = (azimuths[right] - azimuths[left])[:, None]
+        along = (points[right] - points[left]) / np.maximum(turned, width_rad)
+        self.sideways = np.where(turned > 1.5 * width_rad, along, across) * width_rad
+        self._is_arc = np.abs(_dot(self.sideways, points)) < 0.3 * widths * _length(points)
+        is_inside = slices[right] - slices[left] == 4
+        spans = (slices[runs[1][0]] - slices[runs[0][0]]).clip(2, None)[:, None] / 2
+        self.sideways *= spans
+        smooth = points[self.ring[:, VOTERS - 2 : VOTERS + 3]].mean(axis=1)
+        shift = smooth - points
+        shift -= self.sideways * (_dot(shift, self.sideways) / _length(self.sideways) ** 2)[:, None]
+        self.points = points + shift * (is_inside & (_length(shift) < 0.6))[:, None]
+
+    def _on_one_surface(self) -> Array:
+        lengths, ranges = _length(self._links), _length(self.points)
+        units, linked = (
+            self._links / lengths[:, None],
+            (self._angles < np.inf) & (lengths < LONGEST),
+        )
+        # The flatter the view of a link, the more it looks like a leap, and the straighter it
+        # has to be.
+        facing = (np.minimum(ranges, np.roll(ranges, -1)) * self._angles / lengths).clip(0, 1)
+        most_bend = np.minimum(0.6 * np.minimum(facing, np.roll(facing, 1)), 0.3)
+        straight = _dot(units, np.roll(units, 1, axis=0)) > np.cos(most_bend)
+        straight &= linked & np.roll(linked, 1)
+        is_level, is_upright = np.abs(units[:, 2]) < 0.15 * facing, np.abs(units[:, 2]) > 0.97
+        return linked & (straight | np.roll(straight, -1) | is_level | is_upright)
+
+    @staticmethod
+    def _ahead(by_link: Array, way: int) -> Array:
+        return by_link if way > 0 else np.roll(by_link, 1, axis=0)
+
+    def is_joined(self, way: int) -> Array:
+        return self._ahead(self._joined, way)
+
+    def _headings(self, way: int) -> Array:
+        """The way each return's surface would go on: as it came, or else level or upright."""
+        elevations = self._elevations[:, None]
+        level = -np.sign(elevations) * self.points * (1, 1, 0)
+        is_level = (np.abs(elevations) > STEEP_RAD) & self._is_arc[:, None]
+        guessed = np.where(is_level, level, (0, 0, 1))
+        came = np.where(self.is_joined(-way)[:, None], self._ahead(self._links, -way), guessed)
+        return way * came / _length(came)[:, None]
+
+    def strokes(self, way: int) -> Array:
+        """(N, 3) from each return: half its link, or how far its surface is taken to go on."""
+        points, headings, ranges = self.points, self._headings(way), _length(self.points)
+        links, angles = way * self._ahead(self._links, way), self._ahead(self._angles, way)
+        to_ray = np.arccos((_dot(headings, points) / ranges).clip(-1, 1))
+
+        def to_turn(angle: Array) -> Array:
+            return ranges * np.sin(angle) / np.maximum(np.sin(to_ray - angle), 0.08)
+
+        has_next, gap_rad = angles < np.inf, self._gap_rad
+        angles = np.where(has_next, angles, 0)
+        lengths = to_turn(np.where(has_next, np.minimum(angles, 1.5 * gap_rad) / 2, gap_rad))
+        lengths *= np.where(self.is_joined(-way), 1, 0.7)
+        theirs = np.roll(self._headings(-way), -way, axis=0)
+        cosine = _dot(headings, theirs)
+        to_corner = _dot(links, headings - cosine[:, None] * theirs) / (1.0001 - cosine**2)
+        is_corner = (
+            has_next & (np.abs(cosine) < 0.7) & (to_corner > 0) & (to_corner < to_turn(angles))
+        )
+        is_corner &= _dot(headings * to_corner[:, None] - links, theirs) > 0
+        lengths = np.minimum(np.where(is_corner, to_corner, lengths), LONGEST)
+        return np.where(self.is_joined(way)[:, None], links / 2, headings * lengths[:, None])
+
+
+def _paint(starts: Array, strokes: Array, sideways: Array) -> Array:
     """Samples over strokes that are as wide as their slices."""
-    sideways = np.c_[-starts[:, 1], starts[:, 0], np.zeros(len(starts))] * width_rad
-    normals = way * np.cross(steps, sideways)
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-    long, wide = (
-        1 + (np.linalg.norm(each, axis=1) / STEP).astype(int) for each in (steps, sideways)
-    )
+    normals = np.cross(strokes, sideways)
+    normals /= _length(normals)[:, None]
+    long, wide = (1 + (_length(each) / STEP).astype(int) for each in (strokes, sideways))
     counts = (long + 1) * wide
-    stroke = np.arange(len(starts)).repeat(counts)
+    which = np.arange(len(starts)).repeat(counts)
     along, across = np.divmod(
-        np.arange(len(stroke)) - (counts.cumsum() - counts)[stroke], wide[stroke]
+        np.arange(len(which)) - (counts.cumsum() - counts)[which], wide[which]
     )
-    points = starts[stroke] + steps[stroke] * (along / long[stroke])[:, None]
-    points += sideways[stroke] * ((across + 0.5) / wide[stroke] - 0.5)[:, None]
-    return np.c_[points, normals[stroke]]
+    points = starts[which] + strokes[which] * (along / long[which])[:, None]
+    points += sideways[which] * ((across + 0.5) / wide[which] - 0.5)[:, None]
+    return np.c_[points, normals[which]]

@@ -1,6 +1,6 @@
 """An open surface of any size: overlapping tiles, blended into one field. Units are cells."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def fit_scene(
     points: Array, normals: Array, settings: FitSettings, progress: Callable[[int, int], None]
 ) -> Triangles:
     """`normals` face the side that was seen."""
-    tiles, cells, sums = dict(_by_tile(points, OVERLAP, OVERLAP)), [], []
+    tiles, cells, sums = _by_tile(points, OVERLAP, OVERLAP), [], []
     for done, (corner, rows) in enumerate(tiles.items(), 1):
         nodes = Tile(points[rows], normals[rows]).fit(settings)
         inside = np.minimum(nodes.cells - corner, np.add(corner, SIDE) - nodes.cells)
@@ -32,7 +32,7 @@ def fit_scene(
     _, numbers, firsts = number_cells(every)
     totals, weights = (np.bincount(numbers, column) for column in np.concatenate(sums).T)
     every, values, parts = every[firsts], totals / weights, []
-    for corner, rows in _by_tile(every, 0, 1):
+    for corner, rows in _by_tile(every, 0, 1).items():
         low = every[rows].min(axis=0)
         dense = np.full(np.maximum(np.ptp(every[rows], axis=0) + 1, 2), np.nan, np.float32)
         dense[tuple((every[rows] - low).T)] = values[rows]
@@ -42,7 +42,7 @@ def fit_scene(
     return _trimmed(welded(parts), points)
 
 
-def _by_tile(points: Array, before: int, after: int) -> Iterator[tuple[Corner, Array]]:
+def _by_tile(points: Array, before: int, after: int) -> dict[Corner, Array]:
     """Each tile's lowest corner, and the rows in it or within so many cells of it."""
     first, last = ((points - after) // SIDE).astype(int), ((points + before) // SIDE).astype(int)
     members, places = [], []
@@ -52,8 +52,8 @@ def _by_tile(points: Array, before: int, after: int) -> Iterator[tuple[Corner, A
     rows, tiles = np.concatenate(members), np.concatenate(places)
     _, numbers, firsts = number_cells(tiles)
     groups = np.split(rows[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers)))
-    for (x, y, z), group in zip((SIDE * tiles[firsts]).tolist(), groups, strict=False):
-        yield (x, y, z), group
+    corners = [(x, y, z) for x, y, z in (SIDE * tiles[firsts]).tolist()]
+    return dict(zip(corners, groups, strict=False))
 
 
 def _trimmed(mesh: Triangles, points: Array) -> Triangles:
