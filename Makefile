@@ -40,8 +40,8 @@ train: .venv/installed
 # The tests and timings that differ on CUDA.
 gpu: .venv/installed-test .venv/installed-moge
 	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'
-	$(BIN)/pytest tests/completion
-	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed
+	$(BIN)/pytest tests/completion tests/surface
+	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed fit-steps
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -19,10 +19,12 @@ from amodal_recon.simulation.shapes import Shape
 from rig import serialised
 
 ROOM_M, ROOM_BLOCKS, ROOM_S = 9.6, 24, 10
-CAMERA, LIDAR = DepthCamera(Camera.with_view(640, 480, 70)), Lidar(64, 1954, (-25, 15))
+CAMERA = DepthCamera(Camera.with_view(640, 480, 70))
+LIDARS = {"lidar": Lidar(64, 1954, (-25, 15)), "16 beams": Lidar(16, 1800)}
 MOUNTS = {
     "camera": poses.from_angles((0, 0, 0.9), pitch=0.2),
     "lidar": poses.from_angles((0, 0, 0.9)),
+    "16 beams": poses.from_angles((0, 0, 0.9)),
 }
 
 
@@ -64,7 +66,7 @@ def frames(sensor, hz):
                 seen.append(CAMERA.look(scene, pose, rng, time_s))
             else:
                 end = base_at(time_s + 1 / hz) @ MOUNTS[sensor]
-                seen.append(LIDAR.look(scene, pose, rng, time_s, end))
+                seen.append(LIDARS[sensor].look(scene, pose, rng, time_s, end))
     return seen
 
 
@@ -84,7 +86,8 @@ def _entries(sensor, hz):
                 info = m.camera_info(CAMERA.camera, "camera_optical")
                 entries.append((t, f"/camera/{name}/camera_info", info))
         else:
-            times = (np.arange(LIDAR.columns).repeat(LIDAR.beams) / LIDAR.columns / hz).astype("f4")
+            lidar = LIDARS[sensor]
+            times = (np.arange(lidar.columns).repeat(lidar.beams) / lidar.columns / hz).astype("f4")
             entries.append(
                 (
                     t + 0.999 / hz,

@@ -58,7 +58,7 @@ def real_views(data: Path, completer) -> dict:
     return {name: {"right": a / b, "covered": c / d} for name, (a, b, c, d) in counts.items()}
 
 
-def _is_passable(home, sides_m, lethal):
+def is_passable(home, sides_m, lethal):
     """Whether the robot gets through a doorway, from 0.5 m before it to 0.5 m behind."""
     middle, (dx, dy) = (
         sides_m.mean(axis=0),
@@ -98,8 +98,8 @@ def simulated(completer, homes: int = 60) -> dict:
                 & (grids.map == UNKNOWN)
                 & (costmaps.clearance_m(grids.map != UNKNOWN) < 1.5)
             )
-            doors = [d for d in home.flat.doors_m if _is_passable(home, d, home.lethal | seen)]
-            closed = sum(not _is_passable(home, door, lethal) for door in doors)
+            doors = [d for d in home.flat.doors_m if is_passable(home, d, home.lethal | seen)]
+            closed = sum(not is_passable(home, door, lethal) for door in doors)
             right = home.clearance_m[lethal & ~seen] <= NEAR_M
             totals += (
                 np.sum(judged & lethal),

@@ -18,13 +18,14 @@ import building
 import feeds
 import messages as m
 import robots
-from amodal_recon.api import Mapper, Settings, open_recording
+from amodal_recon.api import Mapper, Settings, State, open_recording
 from amodal_recon.geometry import poses
 from amodal_recon.live.live_map import LiveMap
 from amodal_recon.live.settings import MapperSettings
 from amodal_recon.live.warming import warm_mapper
 from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.meshing import Mesher
+from amodal_recon.nodes import voxels
 from amodal_recon.sensors.frames import Jump
 from rig import Rig, serialised
 from scenarios import person
@@ -32,6 +33,7 @@ from waiting import until
 from worlds import patch, room
 
 SENSORS = {"camera": (30, "/camera/depth/image_raw"), "lidar": (10, "/points")}
+NODES = ("mapper", "completer", "surface_fitter")
 
 
 @contextmanager
@@ -43,15 +45,13 @@ def _suite(**parameters):
         contextlib.redirect_stderr(io.StringIO()),
         Rig(Path(folder)) as rig,
     ):
-        rig.start("completer")
+        rig.start("completer"), rig.start("surface_fitter")
         rig.start("mapper", **parameters)
         yield rig
 
 
 def _usage(rig, samples):
-    samples.append(
-        [rig.value(key, node) for node in ("mapper", "completer") for key in ("CPU %", "memory MB")]
-    )
+    samples.append([rig.value(key, node) for node in NODES for key in ("CPU %", "memory MB")])
 
 
 def _summary(rig, samples, topic, sent):
@@ -62,10 +62,7 @@ def _summary(rig, samples, topic, sent):
         "arrived share": rig.value(f"{topic} received") / sent,
         "ms from arrival, 95% of the last 300 frames": rig.value("latency ms, 95%"),
         "completions": rig.value("completions"),
-        **{
-            node: {"CPU %": cpu[i], "MB": memory[i]}
-            for i, node in enumerate(("mapper", "completer"))
-        },
+        **{node: {"CPU %": cpu[i], "MB": memory[i]} for i, node in enumerate(NODES)},
     }
 
 
@@ -127,6 +124,50 @@ def load(data):
     }
 
 
+def tiles(sensor, rooms=6):
+    """At 1 m/s. Ten times a second, each tile within 5 m of the robot is noted, and then waits for
+    the answer to a request made after that. One that is never sent again has no gaps or changes."""
+    from sensor_msgs.msg import PointCloud2
+
+    speed, samples, answers, sent = building.ROOM_S / building.ROOM_M, [], {}, 0
+    first = list(building.drive(sensor, 10, 0, 0))
+
+    def heard(cloud):
+        if (guess := voxels.to_answer(cloud).guess).source == State.FITTED:
+            asked_s = cloud.header.stamp.sec + 1e-9 * cloud.header.stamp.nanosec
+            answers.setdefault(guess.region_m.tobytes(), []).append((asked_s, time.time()))
+
+    with _suite() as rig:
+        rig.watch("map"), rig.watch("completed_map"), rig.watch("risk")
+        rig.node.create_subscription(PointCloud2, "/amodal/guesses", heard, 100)
+        rig.advertise(first)
+        start_s = time.time()
+        for number in range(rooms):
+            for time_s, name, _, data in building.drive(sensor, 10, number, round(start_s)):
+                time.sleep(max(start_s + time_s / speed - time.time(), 0))
+                rig.publish(name, data)
+                sent += name == "/points"
+                if name == "/points" and sent > 20:
+                    _usage(rig, samples)
+        found = _summary(rig, samples, "/points", sent)
+    waits_s, firsts_s = [], []
+    times_s = np.arange(0, rooms * building.ROOM_S, 0.1)
+    robot_m = np.array([building.base_at(time_s)[:3, 3] for time_s in times_s])
+    for region, times in answers.items():
+        away_m = np.clip(robot_m, *np.frombuffer(region).reshape(2, 3)) - robot_m
+        near_s = start_s + times_s[np.linalg.norm(away_m, axis=1) < 5] / speed
+        asked_s, answered_s = np.array(times).T
+        later = np.searchsorted(asked_s, near_s)
+        waits_s += list(answered_s[later[later < len(times)]] - near_s[later < len(times)])
+        firsts_s += list(answered_s[0] - near_s[:1])
+    return {
+        **found,
+        "fits": sum(map(len, answers.values())),
+        "s from coming within 5 m to the first fit, worst": max(firsts_s),
+        "s to the next fit": {"median": np.median(waits_s), "worst": max(waits_s)},
+    }
+
+
 def large():
     """On a loaded map of 106 x 106 m, and with each service called on the way."""
     with tempfile.TemporaryDirectory() as folder:
@@ -145,7 +186,7 @@ def large():
 
 
 def start():
-    """Seconds from starting both nodes to the first map, with the robot already running."""
+    """Seconds from starting the nodes to the first map, with the robot already running."""
     warm_mapper()
     times_s = []
     for _ in range(5):
@@ -156,7 +197,8 @@ def start():
         ):
             rig.start("simulated_robot")
             view, start_s = rig.watch("map"), time.monotonic()
-            rig.start("mapper", wait=False), rig.start("completer", wait=False)
+            for node in NODES:
+                rig.start(node, wait=False)
             times_s.append(until(lambda view=view: view.wholes)[0][0] - start_s)
     return {"median s": np.median(times_s), "worst s": max(times_s)}
 

@@ -8,6 +8,8 @@ import yaml
 
 import completers
 import corridor
+import fitting
+import gaps
 import lethal
 import navigation
 import processes
@@ -68,6 +70,12 @@ def main(shared: Path, wanted: list[str]) -> None:
             "volfill-small, s": completers.view_seconds(data),
             "visible field": released.visible(data),
         },
+        "fit-objects": lambda: fitting.objects(shared),
+        "fit-objectives": lambda: fitting.objectives(shared),
+        "fit-scans": lambda: fitting.scans(shared),
+        "fit-sizes": lambda: fitting.sizes(data),
+        "fit-steps": lambda: fitting.steps(data),
+        "fit-maps": gaps.measure,
         "released": lambda: released.measure(shared),
         "released-command": lambda: released.whole_command(data),
     }
@@ -75,6 +83,7 @@ def main(shared: Path, wanted: list[str]) -> None:
         "live-equality": lambda: _live().equality(data),
         "live-load": lambda: _live().load(data),
         "live-best-effort": lambda: _live().drive("lidar", reliable=False),
+        "live-tiles": lambda: {name: _live().tiles(name) for name in ("16 beams", "lidar")},
         "live-large": lambda: _live().large(),
         "live-start": lambda: _live().start(),
         "live-growth": lambda: _live().growth(),

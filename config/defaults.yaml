@@ -91,6 +91,11 @@
     ## CPU threads.
     # threads: 1
 
+/**/surface_fitter:
+  ros__parameters:
+    ## CPU threads.
+    threads: 1
+
 /**/simulated_robot:
   ros__parameters:
     ## What the robot carries: camera, lidar, laser or camera+laser.

@@ -79,12 +79,20 @@ def test_every_parameter_file_is_accepted_by_its_nodes(rig, tmp_path):
     (every := tmp_path / "every.yaml").write_text(
         re.sub("(?m)^    # ", "    ", defaults.read_text())
     )
-    runs = [(node, file) for node in PARAMETERS for file in (defaults, every)]
-    runs += [("mapper", file) for file in (ROOT / "config/presets").iterdir()]
-    for node, file in runs:
-        process = rig.start(node, "--params-file", file, wait=False)
-        until(lambda node=node: rig.said(node), 60)  # it speaks only once it has accepted them
-        assert process.stop() == 0 and "parameter" not in process.log
+    for file, nodes in ((every, PARAMETERS), (defaults, ["mapper"])):
+        processes = [rig.start(node, "--params-file", file, wait=False) for node in nodes]
+        for node, process in zip(nodes, processes, strict=True):
+            until(lambda node=node: rig.said(node), 90)  # it speaks only once it has accepted them
+            assert process.stop() == 0 and "parameter" not in process.log
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "config/presets").iterdir()), ids=lambda f: f.stem)
+def test_a_preset_holds_only_the_mappers_parameters(file):
+    model, names = PARAMETERS["mapper"]
+    for nodes, section in yaml.safe_load(file.read_text()).items():
+        values = {k: v for k, v in section["ros__parameters"].items() if k != "use_sim_time"}
+        assert nodes in ("/**", "/**/mapper") and set(values) <= set(names)
+        model(**values)
 
 
 def test_parameters_are_described_and_the_dds_profile_loads(rig, monkeypatch):

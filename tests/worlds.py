@@ -62,3 +62,16 @@ def sheet(x, source=State.PREDICTED, probability=0.9):
     points = patch((-0.45, 0.5), (0.35, 1.3), x, 0.1)[:, [2, 0, 1]]
     normals = np.tile([1.0, 0, 0], (len(points), 1)) * np.resize([1, -1, -1], (len(points), 1))
     return Guess(source, EVERYWHERE, points, normals, np.full(len(points), probability), 0.1)
+
+
+def sphere(rng, count, radius):
+    points = rng.normal(size=(count, 3))
+    return radius * points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def wall_with_door(x, backdrop=True):
+    """Across the x axis, with a doorway a metre wide; through that, another wall or open sky."""
+    shape, thickness = Shape().level((-3, x + 3), (-4, 4), 0.01), (x, x + 0.15)
+    shape.box(thickness, (-4, -0.5), (0, 3)).box(thickness, (0.5, 4), (0, 3))
+    shape.box(thickness, (-0.5, 0.5), (2.1, 3))
+    return shape.box((x + 3, x + 3.1), (-4, 4), (0, 3)) if backdrop else shape

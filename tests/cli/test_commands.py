@@ -5,11 +5,14 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+from plyfile import PlyData
 
 import messages as m
 import robots as r
 from amodal_recon.api import InputError, Settings, load_volume, replay
+from worlds import patch
 
 COMMAND = [sys.executable, "-m", "amodal_recon.cli"]
 OUTPUTS = {"mesh.ply", "volume.safetensors", "trajectory.txt", "preview.png", "report.json"} | {
@@ -115,3 +118,21 @@ def test_help_loads_nothing_heavy():
     result = run("replay", "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in loaded and not loaded & {"numpy", "numba", "torch", "cv2"}
+
+
+def test_fit_writes_a_mesh_and_never_over_its_cloud(tmp_path):
+    cloud, mesh = tmp_path / "floor.xyz", tmp_path / "new/floor.ply"
+    np.savetxt(cloud, patch((1, 2), (-0.5, 0.5), step=0.02))
+    result = run("fit", cloud, "-o", mesh, "--sensor-origin", 0, 0, -1.5, "--objective", "SDRO")
+    assert result.returncode == 0 and "Fitted a scene" in result.stdout
+    before, vertices = mesh.read_bytes(), PlyData.read(mesh)["vertex"]
+    assert np.median(np.abs(vertices["z"])) < 1e-3 and np.ptp(vertices["y"]) > 0.95
+    assert "would replace the cloud" in run("fit", mesh, "-o", mesh).stderr
+    assert mesh.read_bytes() == before
+
+
+def test_replay_fits_a_lidars_gaps_unless_told_not_to(tmp_path):
+    bag = m.write_bag(tmp_path / "bag", r.mounts() + r.motion(0.3) + r.lidar(0.3))
+    for more, is_fitted in (({}, True), ({"fit_budget": 0}, False)):
+        report = replay(bag, tmp_path / "out", Settings(completer="none", threads=1, **more))
+        assert (report.surface_m2["fitted"] > 1) == is_fitted

@@ -57,7 +57,7 @@ def test_format_1_is_still_read(tmp_path):
 def test_a_newer_or_cut_file_is_named_as_such(saved):
     path = saved[1]
     whole = path.read_bytes()
-    write_arrays(path, "volume", 2, {}, {})
+    write_arrays(path, "volume", 3, {}, {})
     with pytest.raises(InputError, match="newer release"):
         load_volume(path)
     path.write_bytes(whole[: len(whole) // 2])
@@ -67,7 +67,7 @@ def test_a_newer_or_cut_file_is_named_as_such(saved):
 
 def test_damage_is_an_error_or_harmless(saved, rng):
     path = saved[1]
-    arrays, facts = read_arrays(path, "volume", 1)
+    arrays, facts = read_arrays(path, "volume", 2)
     refused = 0
     for name in list(arrays) * 6:
         damaged = arrays[name].copy()

@@ -255,7 +255,7 @@ class FitSettings(Checked):
         None,
         ge=1,
         le=1_000_000,
-        description="Of each fit. Default: 500 for an object, 24 for a tile, 40,000 for paper.",
+        description="Of each fit. Default: 500 for an object, 12 for a tile, 40,000 for paper.",
     )
     seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same surface.")
     threads: int | None = Field(

@@ -19,7 +19,7 @@ OBSERVED, FITTED, PREDICTED, FREE = range(4)
 UNKNOWN = 4
 
 # Columns of a surfel.
-OFFSET = 0  # (3) within its voxel, 0 to 1
+OFFSET = 0  # (3) within its voxel, 0 to 1; but see `skimmed_side`
 NORMAL = 3  # (3) mean unit normal; an observed one faces the sensor
 WEIGHT = 6  # of the means
 STRENGTH = 7  # observed: misses that it will outlast; otherwise its probability
@@ -179,6 +179,13 @@ def weaken(blocks: Blocks, block: int, index: int, misses: float) -> None:
         blocks.masks[block, OBSERVED, index >> 6] ^= 1 << (index & 63)
         see_through(blocks, block, index >> 6, 1 << (index & 63))
         touch(blocks, block)
+
+
+@inline
+def skimmed_side(normal_z: float) -> int:
+    """1 for a floor, -1 for a ceiling, else 0. Rays that only skim these free the voxels that they
+    lie in, so a fitted one is kept in the voxel behind, with an offset that reaches out of it."""
+    return i64(normal_z > 0.9) - i64(normal_z < -0.9)
 
 
 @inline

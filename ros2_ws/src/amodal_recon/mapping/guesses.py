@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from amodal_recon.geometry.cells import MISSING, find
-from amodal_recon.geometry.vectors import along, cross, dot, floor, put, row, sub, unit
+from amodal_recon.geometry.vectors import add, along, cross, dot, floor, put, row, sub, unit
 from amodal_recon.jit import Array, Vector, inline, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping.volume import State, Volume
@@ -90,14 +90,6 @@ def _is_echo(blocks: b.Blocks, point: Vector, normal: Vector, source: int, reach
     return False
 
 
-@inline
-def _under_skimming_rays(blocks: b.Blocks, point: Vector, normal: Vector) -> Vector:
-    """Rays free the voxel in whose lower half a floor lies, so it moves to the top of the next."""
-    if normal[2] > 0.9 and point[2] % 1 < 0.6 and b.state_at(blocks, floor(point)) == b.FREE:
-        return point[0], point[1], np.floor(point[2]) - 0.01
-    return point
-
-
 @kernel
 def _stamp(
     blocks: b.Blocks,
@@ -116,9 +108,10 @@ def _stamp(
         for k in range(across * across):
             u, v = (k % across + 0.5) / across - 0.5, (k // across + 0.5) / across - 0.5
             point = along(along(centre, first, u * width), second, v * width)
-            if source == b.FITTED:
-                point = _under_skimming_rays(blocks, point, normal)
-            voxel = floor(point)
+            voxel, lift = floor(point), 0
+            if source == b.FITTED and b.state_at(blocks, voxel) == b.FREE:
+                lift = b.skimmed_side(normal[2])
+                voxel = add(voxel, (0, 0, -lift))
             if not _inside(voxel, low, high):
                 continue
             block, index = b.add_block(blocks, b.block_cell(voxel)), b.index_in_block(voxel)
@@ -130,7 +123,8 @@ def _stamp(
                 continue
             if not _is_echo(blocks, point, normal, source, echo):
                 slot = b.claim(blocks, block, index, source)
-                b.set_offset(blocks, slot, sub(point, voxel))
+                b.set_offset(blocks, slot, sub(point, floor(point)))
+                blocks.surfels[slot, b.OFFSET + 2] += lift
                 put(blocks.surfels, slot, b.NORMAL, normal)
                 blocks.surfels[slot, b.STRENGTH] = probability
                 b.touch(blocks, block)

@@ -12,7 +12,7 @@ from amodal_recon.jit import Array, kernel
 from amodal_recon.mapping import blocks as b
 from amodal_recon.mapping.volume import MAX_COORDINATE_VOXELS, Volume, Waypoint
 
-FORMAT, VERSION = "volume", 1
+FORMAT, VERSION = "volume", 2  # 1 differs only in that no point leaves its voxel
 FILE_NAME = "volume.safetensors"
 _LAYOUT: dict[str, tuple[Any, ...]] = {
     "cells": (np.int32, (3,)),
@@ -77,7 +77,7 @@ def _is_sound(arrays: dict[str, Array]) -> bool:
         and len(surfels) == len(colours)
         and np.all(np.abs(cells.astype(np.int64)) < MAX_COORDINATE_VOXELS / 8)
         and np.all(np.abs(surfels) < 1e9)
-        and np.all((surfels[:, :3] >= 0) & (surfels[:, :3] < 1))
+        and np.all((surfels[:, :3] >= (0, 0, -1)) & (surfels[:, :3] < (1, 1, 2)))
         and np.all(np.abs(track[:, :3]) < 1e9)
     )
 

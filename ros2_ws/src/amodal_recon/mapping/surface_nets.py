@@ -36,7 +36,7 @@ _Y_IN_REACH = (
 # Columns of a gathered surfel. A node shares the first two, and a vertex the next three.
 NORMAL, WEIGHT, SOURCE, POINT, COLOUR, PLACE = 0, 3, 4, 5, 8, 9
 DISTANCE, LEADER, LEADER_WEIGHT = 4, 5, 6  # of a node: its leader is its weightiest surfel
-NUMBER, VERTEX_COLOUR = 0, 1  # of a vertex; a colour is 24 bits, which float32 holds exactly
+NUMBER, VERTEX_COLOUR, FACING = range(3)  # of a vertex; float32 holds a 24-bit colour exactly
 
 
 class Chunk(NamedTuple):
@@ -248,6 +248,7 @@ def _cross_edges(s: Scratch, count: int) -> None:
             vertex, made = _row_at(s.vertex_at, s.vertex_places, made, voxel)
             keep = (vertices[vertex, WEIGHT] > 0) & (home != voxel)  # a voxel's own colour wins
             vertices[vertex, VERTEX_COLOUR] = vertices[vertex, VERTEX_COLOUR] if keep else colour
+            vertices[vertex, FACING] += s.surfels[leader, NORMAL + 2]
             vertices[vertex, POINT] += x
             vertices[vertex, POINT + 1] += y
             vertices[vertex, POINT + 2] += z
@@ -280,7 +281,13 @@ def _emit(blocks: b.Blocks, s: Scratch, out: Chunk) -> tuple[int, int]:
         s.vertex_at[s.vertex_places[vertex]] = 0
         vertices[vertex, NUMBER] = -1
         if vertices[vertex, SOURCE]:
-            state = b.state_at(blocks, add(out.corner, coordinates(s.vertex_places[vertex])))
+            voxel = add(out.corner, coordinates(s.vertex_places[vertex]))
+            state = b.state_at(blocks, voxel)
+            if state == b.FREE and vertices[vertex, SOURCE] == b.FITTED:
+                lift = b.skimmed_side(vertices[vertex, FACING] / vertices[vertex, WEIGHT])
+                state = (
+                    b.FITTED if b.state_at(blocks, add(voxel, (0, 0, -lift))) != b.FREE else state
+                )
             if state in (b.OBSERVED, b.FREE):
                 vertices[vertex, SOURCE] = state
     for quad in range(s.counts[2]):

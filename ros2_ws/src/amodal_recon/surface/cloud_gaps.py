@@ -3,7 +3,7 @@
 import numpy as np
 
 from amodal_recon.jit import Array
-from amodal_recon.surface.neighbourhoods import CHUNK, estimate_normals, orient, thinned
+from amodal_recon.surface.neighbourhoods import CHUNK, estimate_normals, orient, repeated, thinned
 
 LONGEST = 8  # gap that is bridged
 STEP = 0.7
@@ -24,8 +24,8 @@ def fill_gaps(points: Array, threads: int) -> Array:
         agree = np.einsum("ij,ij->i", a[:, 3:], b[:, 3:]) > 0.5
         linked = agree & (np.maximum(*rises) < 0.4 * lengths) & (lengths < LONGEST)
         counts = np.where(linked, lengths // (1.5 * STEP), 0).astype(int)
-        link = np.arange(len(a)).repeat(counts)
-        shares = (np.arange(len(link)) - (counts.cumsum() - counts)[link] + 1) / (counts[link] + 1)
+        link, numbers = repeated(counts)
+        shares = (numbers + 1) / (counts[link] + 1)
         parts.append(a[link] + shares[:, None] * (b[link] - a[link]))
     samples = thinned(np.concatenate(parts), STEP)
     samples[:, 3:] /= np.linalg.norm(samples[:, 3:], axis=1, keepdims=True) + 1e-12

@@ -21,6 +21,16 @@ class Triangles(NamedTuple):
         used[faces] = True
         return Triangles(self.vertices[used], (np.cumsum(used, dtype=np.int32) - 1)[faces])
 
+    def edges(self) -> Array:
+        """(3 F, 2), once for each face that has them."""
+        return np.stack([self.faces, np.roll(self.faces, 1, 1)], -1).reshape(-1, 2)
+
+    def rim(self) -> Array:
+        """The vertices on edges that only one face has. Around any other vertex, each neighbour
+        is once before it and once after it."""
+        before, after = (np.roll(self.faces, way, 1).ravel() for way in (1, -1))
+        return np.flatnonzero(np.bincount(self.faces.ravel(), before - after))
+
     def face_normals(self) -> Array:
         """Each twice as long as its face is large."""
         a, b, c = (self.vertices[corner] for corner in self.faces.T)

@@ -15,6 +15,7 @@ from amodal_recon.surface import cloud_gaps, clouds, scan_gaps
 from amodal_recon.surface.carving import carved
 from amodal_recon.surface.contours import Triangles
 from amodal_recon.surface.neighbourhoods import (
+    check_size,
     estimate_normals,
     some_of,
     spacing_and_extents,
@@ -24,7 +25,6 @@ from amodal_recon.surface.neighbourhoods import (
 
 FURTHEST = 1000  # cells from a sensor at which surface is made
 WIDEST = 1_000_000  # cells from a scene's middle
-MOST_SAMPLES = 8_000_000
 Progress = Callable[[int, int], None]
 
 
@@ -120,7 +120,7 @@ def _scene(
     if np.abs(cloud.distinct).max() > WIDEST * cell:
         raise InputError(f"The cloud is over {2 * WIDEST:,} cells wide: raise --cell-size.")
     points = thinned(cloud.points, cloud_gaps.STEP * cell) / cell
-    _check_size(len(points))
+    check_size(len(points))
     points = clouds.without_strays(points, cloud_gaps.LONGEST)
     samples = cloud_gaps.fill_gaps(points, settings.threads or default_threads())
     return _tiled(samples[:, :3], samples[:, 3:], settings, progress), cell
@@ -140,15 +140,10 @@ def _scan(
         cloud.notices.append(f"Left out {beyond:,} far returns: raise --cell-size to fit them.")
     points, ranges = points[in_range] / cell, ranges[in_range] / cell
     points = clouds.without_strays(points, 20 * width_rad * ranges)
-    samples = thinned(scan_gaps.fill_gaps(points, width_rad), 0.6)
+    samples = scan_gaps.fill_gaps(points, width_rad)
     points, hints = samples[:, :3] + origin / cell, samples[:, 3:]
     normals = estimate_normals(points, hints, settings.threads or default_threads())[0]
     return _tiled(points, normals, settings, progress), cell
-
-
-def _check_size(samples: int) -> None:
-    if samples > MOST_SAMPLES:
-        raise InputError(f"The surface needs over {MOST_SAMPLES:,} samples: raise --cell-size.")
 
 
 def _tiled(points: Array, normals: Array, settings: FitSettings, progress: Progress) -> Triangles:

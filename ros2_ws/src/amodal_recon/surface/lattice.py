@@ -14,9 +14,9 @@ from amodal_recon.settings import FitSettings
 from amodal_recon.surface.fitter import fit
 from amodal_recon.surface.objectives import Draws, Scales, slopes_and_normals
 
-STEPS = 24
-RATE = 0.03
-SMOOTHING, FACING = 0.4, 0.15
+STEPS = 12
+RATE = 0.05
+SMOOTHING, FACING = 0.8, 0.08
 
 
 class Nodes(NamedTuple):

@@ -22,11 +22,14 @@ LEAST_CELL_M = 0.1  # of the field
 SIDE, MARGIN = 48, 3  # cells of a tile, and of the context around it
 BELOW = 16  # cells that tiles are lowered by, so that the floor is not on their border
 WIDEST_RAD = math.radians(6)  # between rings
-LONGEST_M, LEAST_M = 2.0, 0.3  # of the limit on a gap
+LONGEST_M, LEAST_M = 3.0, 0.5  # of the limit on a gap
 ONWARD_M = 0.5  # that a wall may go on past its last ring
+AISLE_M = 0.3  # a gap this wide between two raised surfaces may be the way between two tables
+GROUND_M = 0.15  # above the estimated ground, up to which a surface is that ground
 LEAST_GAPS = 12  # voxels, for a tile to be worth a fit
 STEP = 0.8  # voxels
 MET, PIERCED, OPEN = range(3)  # how a walk ends
+SEEN, BRIDGE, SPAN, ONWARD = range(4)  # kinds of sample; a span is a long bridge over level ground
 Key = tuple[int, int, int]
 
 
@@ -81,11 +84,11 @@ def read_gaps(terrain: Terrain, key: Key) -> Gaps:
     found = found[:count]
     found = found[np.argsort(found[:, 6], kind="stable")]  # observed ones first
     found = found[number_cells(np.floor(found[:, :3]))[2]]
-    is_onward = found[:, 6] == 1 + OPEN
-    is_buried = found[is_onward, 2] < terrain.heights_at(found[is_onward, :2])
-    found = np.delete(found, np.flatnonzero(is_onward)[is_buried], axis=0)
+    above_m = (found[:, 2] - terrain.heights_at(found[:, :2])) * voxel_m
+    is_buried, is_raised = found[:, 6] == ONWARD, found[:, 6] == SPAN
+    found = found[~(is_buried & (above_m < 0) | is_raised & (above_m > GROUND_M))]
     # Observed surface counts only as the rim of a gap.
-    is_gap, coarse = found[:, 6] > 0, found[:, :3] * voxel_m / cell_m(voxel_m) / 4
+    is_gap, coarse = found[:, 6] != SEEN, found[:, :3] * voxel_m / cell_m(voxel_m) / 4
     kept = np.zeros(len(found), bool)
     for shift in (0, 0.5) * int(np.count_nonzero(is_gap) >= LEAST_GAPS):
         numbers = number_cells(np.floor(coarse + shift))[1]
@@ -170,8 +173,7 @@ def _cross_rings(
 
 @kernel
 def _find(blocks: b.Blocks, box: Array, sensor: Array, metre: float, found: Array) -> int:
-    """List samples as point, normal and kind: 0 if observed, else 1 more than how its walk ended.
-    Returns their number, or -1 if there is no room for them."""
+    """List samples as point, normal and kind. Returns their number, or -1 for lack of room."""
     reach, count = LONGEST_M * metre, 0
     low = b.block_cell(floor(sub(row(box, 0, 0), (reach, reach, reach))))
     nx, ny, nz = sub(
@@ -188,13 +190,16 @@ def _find(blocks: b.Blocks, box: Array, sensor: Array, metre: float, found: Arra
                 if blocks.surfels[slot, b.THIN] < 0:  # a remnant of something that left
                     continue
                 normal = unit(row(blocks.surfels, slot, b.NORMAL))
-                count = _list(found, count, box, point, normal, 0)
+                count = _list(found, count, box, point, normal, SEEN)
                 ray = sub(point, (sensor[0], sensor[1], sensor[2]))
                 sides = _cross_rings(blocks, point, normal, ray, metre)
                 for gap, is_open in ((sides[0], sides[2]), (sides[1], sides[3])):
-                    steps = math.ceil(math.sqrt(dot(gap, gap)) / STEP)
+                    length = math.sqrt(dot(gap, gap))
+                    is_span = normal[2] > 0.7 and length > AISLE_M * metre
+                    kind = ONWARD if is_open else SPAN if is_span else BRIDGE
+                    steps = math.ceil(length / STEP)
                     for step in range(1, steps + 1):
                         at = along(point, gap, step / steps)
                         if b.state_at(blocks, floor(at)) != b.OBSERVED:
-                            count = _list(found, count, box, at, normal, 1 + OPEN * is_open)
+                            count = _list(found, count, box, at, normal, kind)
     return count if count <= len(found) else -1

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import cKDTree
 
+from amodal_recon.errors import InputError
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
 
@@ -13,6 +14,7 @@ PROBES = 2000
 NEIGHBOURS = 14
 CHUNK = 50_000  # points whose neighbours are in memory at once
 THINNED_AT_ONCE = 2_000_000
+MOST_SAMPLES = 8_000_000  # of a scene
 
 
 def tree_of(points: Array) -> cKDTree:
@@ -24,6 +26,17 @@ def some_of(points: Array, count: int) -> Array:
     if len(points) <= count:
         return points
     return points[np.sort(np.random.default_rng(0).choice(len(points), count, replace=False))]
+
+
+def check_size(samples: int) -> None:
+    if samples > MOST_SAMPLES:
+        raise InputError(f"The surface needs over {MOST_SAMPLES:,} samples: raise --cell-size.")
+
+
+def repeated(counts: Array) -> tuple[Array, Array]:
+    """Each index so many times, and beside it 0, 1, 2 and so on."""
+    which = np.arange(len(counts)).repeat(counts)
+    return which, np.arange(len(which)) - (counts.cumsum() - counts)[which]
 
 
 def thinned(rows: Array, cell: float) -> Array:

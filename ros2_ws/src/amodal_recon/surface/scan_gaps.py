@@ -6,21 +6,30 @@ they make one, and else half way. Each such stroke then has to agree with those 
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from amodal_recon.jit import Array
-from amodal_recon.surface.neighbourhoods import PROBES, some_of, tree_of
+from amodal_recon.surface.neighbourhoods import (
+    PROBES,
+    check_size,
+    repeated,
+    some_of,
+    thinned,
+    tree_of,
+)
 
 SLICE_RAD = math.radians(0.1), math.radians(0.5)  # least, and most where the scan is dense enough
 MOST_GAPS = 4  # usual gaps that one link may span
 LONGEST = 60  # cells
-STEP = 0.45  # cells between samples
+STEP, THINNED = 0.45, 0.6  # cells between samples, as painted and as kept
+PAINTED_AT_ONCE = 500_000
 STEEP_RAD = 0.2  # a lone ring further than this from the horizon may lie on a floor or ceiling
 VOTERS = 5  # to either side along a ring
 MOST_SKIPPED = 4  # slices in which a ring has no return
 OBLIQUE = 7.0  # widths of a slice between neighbours on a ring
-SLENDER = 2.0  # times its ring's run that a stroke may reach over the ground
+SLENDER = 3.0  # times its ring's run that a stroke may reach over the ground
 
 
 def slice_rad(points: Array) -> float:
@@ -33,7 +42,7 @@ def slice_rad(points: Array) -> float:
 
 def fill_gaps(points: Array, width_rad: float) -> Array:
     """For points in cells: (N, 6) samples, each with a rough normal that faces the sensor."""
-    profiles, samples = _Profiles(points, width_rad), []
+    profiles, samples = _Profiles(points, width_rad), list[Array]()
     for way in (1, -1):
         strokes = profiles.strokes(way)
         usual = np.median(strokes[profiles.ring], axis=1)
@@ -41,8 +50,8 @@ def fill_gaps(points: Array, width_rad: float) -> Array:
         strokes[~agrees] = usual[~agrees]
         reach = _length(strokes[:, :2] * ~(agrees & profiles.is_joined(-way))[:, None])
         strokes *= np.minimum(SLENDER * profiles.runs / reach, 1)[:, None]
-        samples.append(_paint(profiles.points, strokes, way * profiles.sideways))
-    return np.concatenate(samples)
+        samples += _paint(profiles.points, strokes, way * profiles.sideways)
+    return thinned(np.concatenate(samples), THINNED)
 
 
 def _length(vectors: Array) -> Array:
@@ -164,16 +173,17 @@ class _Profiles:
         return np.where(self.is_joined(way)[:, None], links / 2, headings * lengths[:, None])
 
 
-def _paint(starts: Array, strokes: Array, sideways: Array) -> Array:
+def _paint(starts: Array, strokes: Array, sideways: Array) -> Iterator[Array]:
     """Samples over strokes that are as wide as their slices."""
     normals = np.cross(strokes, sideways)
     normals /= _length(normals)[:, None]
     long, wide = (1 + (_length(each) / STEP).astype(int) for each in (strokes, sideways))
     counts = (long + 1) * wide
-    which = np.arange(len(starts)).repeat(counts)
-    along, across = np.divmod(
-        np.arange(len(which)) - (counts.cumsum() - counts)[which], wide[which]
-    )
-    points = starts[which] + strokes[which] * (along / long[which])[:, None]
-    points += sideways[which] * ((across + 0.5) / wide[which] - 0.5)[:, None]
-    return np.c_[points, normals[which]]
+    check_size(counts.sum() // 2)
+    for part in np.array_split(np.arange(len(starts)), counts.sum() // PAINTED_AT_ONCE + 1):
+        which, numbers = repeated(counts[part])
+        which = part[which]
+        along, across = np.divmod(numbers, wide[which])
+        points = starts[which] + strokes[which] * (along / long[which])[:, None]
+        points += sideways[which] * ((across + 0.5) / wide[which] - 0.5)[:, None]
+        yield thinned(np.c_[points, normals[which]], THINNED)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
@@ -12,7 +13,8 @@ from amodal_recon.surface.lattice import Tile
 from amodal_recon.surface.neighbourhoods import tree_of
 
 SIDE, OVERLAP = 64, 3  # of a tile, and how far it reaches into each neighbour
-REACH = 0.65  # the surface ends this far from the last sample
+REACH = 0.75  # the surface ends this far from the last sample
+PINHOLE = 1.3  # a hole with no place further than this from a sample is closed
 Corner = tuple[int, int, int]
 
 
@@ -57,16 +59,19 @@ def _by_tile(points: Array, before: int, after: int) -> dict[Corner, Array]:
 
 
 def _trimmed(mesh: Triangles, points: Array) -> Triangles:
-    """Only the faces near a sample. Their corners that stick out slide back, for a smooth edge."""
+    """Only the faces near a sample, and those in pinholes. Corners that stick out slide back, for
+    a smooth edge."""
     tree = tree_of(points)
-    distances = tree.query(mesh.vertices, distance_upper_bound=2 * REACH)[0]
-    mesh = mesh.only(distances[mesh.faces].min(axis=1) < REACH)
-    distances, nearest = tree.query(mesh.vertices)
-    edges = np.sort(np.stack([mesh.faces, np.roll(mesh.faces, 1, 1)], -1).reshape(-1, 2))
-    keys, counts = np.unique(edges @ [1 << 32, 1], return_counts=True)
-    rim = np.unique(np.divmod(keys[counts == 1], 1 << 32))
-    rim = rim[distances[rim] > REACH]
-    back, normals = points[nearest[rim]] - mesh.vertices[rim], mesh.vertex_normals()[rim]
+    distances = tree.query(mesh.vertices, distance_upper_bound=PINHOLE)[0]
+    is_far, edges = distances >= REACH, mesh.edges()
+    edges = edges[is_far[edges].all(axis=1)]
+    graph = sparse.csr_matrix((np.ones(len(edges), bool), edges.T), (len(is_far),) * 2)
+    patches = sparse.csgraph.connected_components(graph, directed=False)[1]
+    is_beyond = np.bincount(patches, distances == np.inf)[patches] > 0
+    mesh = mesh.only(~is_beyond[mesh.faces].all(axis=1))
+    rim = mesh.rim()
+    distances, nearest = tree.query(mesh.vertices[rim])
+    back, normals = points[nearest] - mesh.vertices[rim], mesh.vertex_normals()[rim]
     back -= normals * np.einsum("ij,ij->i", back, normals)[:, None]
-    mesh.vertices[rim] += back * (1 - REACH / distances[rim, None])
+    mesh.vertices[rim] += back * (1 - REACH / np.maximum(distances, REACH))[:, None]
     return mesh

@@ -1,0 +1,89 @@
+"""`fit`, through the shared scorer and on clouds of growing size."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from plyfile import PlyData, PlyElement
+
+from amodal_recon.api import FitSettings, fit
+from amodal_recon.recordings.point_files import read_points
+from processes import command
+
+FIT = f"{sys.executable} -m amodal_recon.cli fit {{cloud}} -o {{mesh}}"
+OBJECTIVES = ("--objective neural-pull", "--objective wdro", "--learned-weights")
+
+
+def _score(shared: Path, name: str, options: str | None, *words: str) -> dict:
+    """With no options, of the scorer's own baseline."""
+    call = [sys.executable, shared / "scoring/surface.py", shared / "data" / name, *words]
+    call += [] if options is None else ["--run", f"{FIT} {options}"]
+    *shapes, mean = map(json.loads, subprocess.check_output(call).splitlines())
+    worst = [score["cd1"] for shape in shapes for score in shape.values()]
+    return mean | ({"worst cd1": max(worst)} if worst else {})
+
+
+def objects(shared: Path) -> dict:
+    return {noise: _score(shared, "objects", "", "--noise", noise) for noise in ("0.005", "0.025")}
+
+
+def objectives(shared: Path) -> dict:
+    return {str(options): _score(shared, "objects", options) for options in (*OBJECTIVES, None)}
+
+
+def scans(shared: Path) -> dict:
+    return {
+        f"{name}, {method}": _score(shared, name, options)
+        for name in ("lidar_hall", "lidar_kitti00")
+        for method, options in (("fit", "--sensor-origin 0 0 0"), ("triangulated", None))
+    }
+
+
+def _hills(area_m2: float, count: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(0, np.sqrt(area_m2), (2, count))
+    return np.c_[x, y, np.sin(x / 3) * np.cos(y / 2) + rng.normal(0, 0.005, count)]
+
+
+def _timed(points: np.ndarray, *options: str) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        records = np.rec.fromarrays(points.T.astype("f4"), names="x,y,z")
+        PlyData([PlyElement.describe(records, "vertex")]).write(cloud := f"{folder}/cloud.ply")
+        return command("fit", cloud, "-o", "OUT/mesh.ply", *options, runs=1)
+
+
+def _bunny(data: Path) -> np.ndarray:
+    points = read_points(data / "objects/bunny.ply")
+    return np.random.default_rng(0).permutation(points)[:1024]
+
+
+def sizes(data: Path) -> dict:
+    scan = min((data / "lidar_kitti00/scans").iterdir())
+    fit(_hills(10, 2000))  # compiles the kernels
+    return {
+        "object": _timed(_bunny(data)),
+        "whole KITTI scan": command("fit", scan, "-o", "OUT/mesh.ply"),
+        **{
+            f"{area_m2} m2": _timed(_hills(area_m2, 200 * area_m2), "--cell-size", "0.1")
+            for area_m2 in (1000, 10_000)
+        },
+        "10 million points": _timed(_hills(10_000, 10_000_000)),
+    }
+
+
+def steps(data: Path) -> dict:
+    """Seconds in this process, on CUDA if there is one."""
+    found = {}
+    for name, settings in (
+        ("warming up", FitSettings(steps=100)),
+        ("fast", FitSettings()),
+        ("paper, 200 steps", FitSettings(preset="paper", steps=200)),
+    ):
+        started_s = time.perf_counter()
+        fit(_bunny(data), None, settings)
+        found[name] = time.perf_counter() - started_s
+    return found
