@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,34 +13,41 @@ from plyfile import PlyData, PlyElement
 
 from amodal_recon.api import FitSettings, fit
 from amodal_recon.recordings.point_files import read_points
+from bare import POINTS_A_QUERY
 from processes import command
 
 FIT = f"{sys.executable} -m amodal_recon.cli fit {{cloud}} -o {{mesh}}"
-OBJECTIVES = ("--objective neural-pull", "--objective wdro", "--learned-weights")
+BARE = f"{sys.executable} {Path(__file__).with_name('bare.py')}"
+OPTIONS = ("--objective neural-pull", "--objective wdro", "--learned-weights")
 
 
-def _score(shared: Path, name: str, options: str | None, *words: str) -> dict:
-    """With no options, of the scorer's own baseline."""
+def _score(shared: Path, name: str, run: str | None, *words: str) -> dict:
+    """With nothing to run, of the scorer's own baseline."""
     call = [sys.executable, shared / "scoring/surface.py", shared / "data" / name, *words]
-    call += [] if options is None else ["--run", f"{FIT} {options}"]
+    call += ["--run", run] if run else []
     *shapes, mean = map(json.loads, subprocess.check_output(call).splitlines())
     worst = [score["cd1"] for shape in shapes for score in shape.values()]
     return mean | ({"worst cd1": max(worst)} if worst else {})
 
 
 def objects(shared: Path) -> dict:
-    return {noise: _score(shared, "objects", "", "--noise", noise) for noise in ("0.005", "0.025")}
+    return {noise: _score(shared, "objects", FIT, "--noise", noise) for noise in ("0.005", "0.025")}
 
 
 def objectives(shared: Path) -> dict:
-    return {str(options): _score(shared, "objects", options) for options in (*OBJECTIVES, None)}
+    """Two at a time, on a thread each."""
+    runs = {options: f"{FIT} --threads 1 {options}" for options in OPTIONS}
+    runs |= {f"bare {name}": f"{BARE} {name} {{cloud}} {{mesh}}" for name in POINTS_A_QUERY}
+    with ThreadPoolExecutor(2) as pool:
+        scores = pool.map(lambda run: _score(shared, "objects", run), [*runs.values(), None])
+        return dict(zip([*runs, "Poisson"], scores, strict=True))
 
 
 def scans(shared: Path) -> dict:
     return {
-        f"{name}, {method}": _score(shared, name, options)
+        f"{name}, {method}": _score(shared, name, run)
         for name in ("lidar_hall", "lidar_kitti00")
-        for method, options in (("fit", "--sensor-origin 0 0 0"), ("triangulated", None))
+        for method, run in (("fit", f"{FIT} --sensor-origin 0 0 0"), ("triangulated", None))
     }
 
 

@@ -39,6 +39,8 @@ def test_text_as_people_save_it(head, row, tmp_path):
         ("a.xyz", "1 2 3\n4 5\n", "line 2"),
         ("a.csv", "x,y\n1,2\n", "no rows"),
         ("a.csv", "1,05,2,5,3,25\n", "commas both"),
+        ("a.csv", "x,y,z\nn/a,1.5,2.5\n1,2,3\n", "line 2"),
+        ("a.csv", 'x,y,z\n"1,000.5",2,3\n', "line 2"),
         ("a.laz", "LASF", "not a LAS"),
         ("a.e57", "", "should end in"),
     ],

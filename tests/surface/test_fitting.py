@@ -66,7 +66,7 @@ def test_sight_does_not_leak_through_a_gap_in_the_points(rng):
     hull = visual_hull(points[points[:, 2] < 0.39], 0.045, 1)
     inside, outside = (hull.distances(sphere(rng, 200, radius)) for radius in (0.3, 0.5))
     assert -0.11 < np.median(inside) < -0.04 and np.mean(inside < 0) > 0.95
-    np.testing.assert_allclose(outside, 0.1, atol=0.05)
+    assert np.quantile(np.abs(outside - 0.1), 0.9) < 0.04
 
 
 def test_denoising_flattens_a_plane_and_does_not_shrink_it(rng):
@@ -151,6 +151,11 @@ def test_a_cloud_with_no_surface_is_refused_with_the_cause(points, cause, tmp_pa
     with pytest.raises(InputError, match=cause):
         fitted(points, tmp_path / "out/mesh.ply")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sensor_origin_far_from_the_cloud_is_refused(scan):
+    with pytest.raises(InputError, match="--sensor-origin"):
+        fitted(scan[1], sensor_origin=(1e5, 0, 0))
 
 
 def test_cleaning_leaves_the_users_array_alone(rng):

@@ -121,7 +121,7 @@ def fit(
             settings = settings.model_copy(update={"sensor_origin": (0.0, 0.0, 0.0)})
         cloud = read_points(Path(cloud))
     with staged(path.parent) if path else nullcontext() as folder:  # first: it may be unwritable
-        surface = fit_surface(np.asarray(cloud), settings, partial(progress, "Fitting"))
+        surface = fit_surface(cloud, settings, partial(progress, "Fitting"))
         if path and folder:
             looks = np.tile(
                 np.array([180, 180, 180, State.FITTED], "u1"), (len(surface.vertices), 1)

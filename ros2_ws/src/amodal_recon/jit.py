@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Vector = tuple[Any, Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Casts for kernels. An unsigned index saves Numba's check for a negative one.
@@ -92,6 +93,18 @@ def together(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
         return [job() for job in jobs]
     others = [_pool().submit(job) for job in jobs[1:]]
     return [jobs[0](), *(job.result() for job in others)]
+
+
+def for_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """For items of unequal cost: each thread takes the next that waits."""
+    waiting, results = iter(range(len(items))), {}
+
+    def take() -> None:
+        for index in waiting:
+            results[index] = work(items[index])
+
+    together([take] * threads, threads)
+    return [results[index] for index in range(len(items))]
 
 
 def spread(

@@ -1,11 +1,13 @@
 """The map's mesh, kept in chunks that are rebuilt only when their surfaces change."""
 
+from functools import partial
+
 import numpy as np
 
 from amodal_recon.geometry.cells import find_or_add, new_table, number_cells
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.geometry.vectors import add, put, row, scale
-from amodal_recon.jit import Array, default_threads, kernel, spread
+from amodal_recon.jit import Array, default_threads, for_each, kernel, spread
 from amodal_recon.mapping.surface_nets import (
     APRON,
     CHUNK,
@@ -47,13 +49,9 @@ class Mesher:
             self._volume, self._revision, self._chunks = volume, 0, {}
         blocks, cells = volume.blocks, changed_chunks(volume, self._revision)
         self._revision = volume.revision
-        waiting = iter(cells)
-
-        def work(_start: int, _stop: int) -> None:
-            for cell in waiting:  # shared, so that no thread is left with all the large chunks
-                self._chunks[cell] = mesh_chunk(blocks, cell, MESHED_PROBABILITY)
-
-        spread(work, len(cells), self._threads, 4)
+        work = partial(mesh_chunk, blocks, least_probability=MESHED_PROBABILITY)
+        threads = max(min(self._threads, len(cells) // 4), 1)
+        self._chunks.update(zip(cells, for_each(work, cells, threads), strict=True))
         return cells
 
     def mesh(self, volume: Volume) -> Mesh:

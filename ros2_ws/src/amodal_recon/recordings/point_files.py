@@ -53,11 +53,17 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?(nan|inf|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", cell, re.I))
 
 
+def _is_data(line: str) -> bool:
+    """Also a row with one spoilt cell, so that it is reported and not taken for a title."""
+    numbers = list(filter(_is_number, cells_of(line)))
+    return line[0] not in "#/%" and (len(numbers) > 2 or sum("." in n for n in numbers) > 1)
+
+
 def _read_text(path: Path) -> Array:
     with path.open(encoding="utf-8-sig") as file:
         lines, header = ((n, line) for n, line in enumerate(file, 1) if line.strip(_BLANK)), ""
         for first in lines:
-            if sum(map(_is_number, cells_of(first[1]))) >= 3 and first[1][0] not in "#/%":
+            if _is_data(first[1]):
                 break
             header = first[1]
         else:
@@ -100,12 +106,12 @@ def _parse(path: Path, rows: list[tuple[int, str]], columns: list[int]) -> Array
     separator = next((mark for mark in ";|\t" if mark in sample), None)
     if not separator and not re.search(r"\d +[-+]?\d", sample) and "," in sample:
         separator = ","
-    text = "".join(line for _, line in rows).replace('"', "").replace("\xa0", " ")
+    text = "".join(line for _, line in rows).replace("\xa0", " ")
     text = text if separator == "," else text.replace(",", ".")
     lines = text.removesuffix("\n").split("\n")
 
     def load(part: list[str]) -> Array:
-        return np.loadtxt(part, delimiter=separator, usecols=columns, ndmin=2)
+        return np.loadtxt(part, delimiter=separator, usecols=columns, quotechar='"', ndmin=2)
 
     try:
         return load(lines)

@@ -17,6 +17,7 @@ from amodal_recon.surface.neighbourhoods import (
 LEAST_POINTS = 32
 MOST_FOR_OBJECT = 30_000
 SAMPLED = 1_500_000  # points from which a cloud's nature is judged
+LARGEST = 1e37  # beyond it, a number is a marker or damage
 FAR = 15  # times as far from the middle as nine points in ten
 
 
@@ -29,8 +30,8 @@ class Cleaned:
 
 
 def clean(points: Array) -> Cleaned:
-    total, finite = len(points), np.isfinite(points).all(axis=1)
-    points = points[finite].astype(float, copy=False)
+    total, finite = len(points), ((points > -LARGEST) & (points < LARGEST)).all(axis=1)
+    points = points[finite]
     notices = [f"Left out {total - len(points):,} points that are not finite."] * (
         len(points) < total
     )
@@ -61,7 +62,8 @@ def _check_count(points: Array, what: str) -> None:
 def without_strays(points: Array, reach: float | Array) -> Array:
     """The points with three others within reach."""
     kept = points[tree_of(points).query(points, [4])[0][:, 0] < reach]
-    _check_count(kept, "points with others near them")
+    if len(kept) < LEAST_POINTS:
+        raise InputError("Too few points are near others to make a surface: check --cell-size.")
     return kept
 
 
@@ -69,6 +71,8 @@ def looks_like_an_object(points: Array) -> bool:
     """Sparse points tell no normals, and only a closed shape can be made of them."""
     if len(points) > MOST_FOR_OBJECT:
         return False
+    if spacing_and_extents(some_of(points, 1000))[0] < 0.003 * np.ptp(points, axis=0).max():
+        return False  # small things far apart
     thickness = spacing_and_extents(points)[1][:, 0]
     is_dense = len(points) > 4000 and np.quantile(thickness, 0.7) < 0.15
     return not (is_dense or np.quantile(thickness, 0.9) < 0.04)

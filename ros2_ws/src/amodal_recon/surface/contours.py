@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from skimage.measure import marching_cubes
 
-from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
 
-WELD = 256  # vertices in the same such fraction of a cell are one
+CLEAR = 1e-4  # cells
 
 
 class Triangles(NamedTuple):
@@ -43,9 +42,11 @@ class Triangles(NamedTuple):
 
 
 def zero_set(values: Array) -> Triangles:
-    """Measured in cells. There is none in a cell with a corner that is NaN."""
+    """Of a field in cells, which it may change. There is none in a cell with a NaN corner."""
     missing = np.isnan(values)
     filled = np.where(missing, np.float32(1), values) if missing.any() else values
+    # A vertex right on a node would belong to several edges.
+    filled[(filled < CLEAR) & (filled > -CLEAR)] = CLEAR
     if not filled.min() < 0 < filled.max():
         return Triangles(np.empty((0, 3)), np.empty((0, 3), np.int32))
     vertices, faces = marching_cubes(filled, 0)[:2]
@@ -57,13 +58,3 @@ def zero_set(values: Array) -> Triangles:
     missing = missing[:, :, 1:] | missing[:, :, :-1]
     cells = np.minimum(vertices[faces].mean(axis=1).astype(int), np.subtract(missing.shape, 1))
     return triangles.only(~missing[tuple(cells.T)])
-
-
-def welded(parts: list[Triangles]) -> Triangles:
-    """One mesh from pieces, measured in cells, that meet at their edges."""
-    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
-    vertices = np.concatenate([part.vertices for part in parts])
-    faces = np.concatenate([part.faces + i for part, i in zip(parts, starts, strict=False)])
-    _, numbers, firsts = number_cells(np.rint(vertices * WELD))
-    faces = numbers[faces]
-    return Triangles(vertices[firsts], faces).only((faces != np.roll(faces, 1, 1)).all(axis=1))

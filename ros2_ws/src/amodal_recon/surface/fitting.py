@@ -1,6 +1,7 @@
 """A surface from a cloud: a closed object, a lidar's scan, or a dense scene."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -53,9 +54,8 @@ class Surface:
     def _measure(self, places: ArrayLike) -> tuple[Array, Array]:
         """To the zero set, since a fitted field is a true distance only close to it. Each vertex
         stands for a small disc."""
-        points = np.array(places, float, ndmin=2)
-        if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
-            raise InputError("Points must be finite, and have the shape (N, 3).")
+        if not np.isfinite(points := _as_points(places)).all():
+            raise InputError("Points must be finite.")
         nearest = self._index[0].query(points)[1]
         offsets, normals = points - self.vertices[nearest], self._index[1][nearest]
         heights = np.einsum("ij,ij->i", offsets, normals)[:, None]
@@ -66,10 +66,15 @@ class Surface:
         return np.copysign(lengths, heights)[:, 0], away / (lengths + 1e-300)
 
 
-def fit_surface(points: Array, settings: FitSettings, progress: Progress) -> Surface:
-    if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "fiu":
-        raise InputError(f"Points must be numbers of the shape (N, 3), not {points.shape}.")
-    cloud = clouds.clean(points)
+def _as_points(values: ArrayLike) -> Array:
+    with suppress(TypeError, ValueError):
+        if (points := np.atleast_2d(np.asarray(values, float))).shape[1:] == (3,):
+            return points
+    raise InputError("Points must be numbers of the shape (N, 3).")
+
+
+def fit_surface(points: ArrayLike, settings: FitSettings, progress: Progress) -> Surface:
+    cloud = clouds.clean(_as_points(points))
     origin = np.subtract(settings.sensor_origin, cloud.middle) if settings.sensor_origin else None
     kind = "object" if settings.preset == "paper" else settings.kind
     if origin is None and kind != "object" and clouds.lies_on_lines(cloud.distinct):
@@ -84,9 +89,6 @@ def fit_surface(points: Array, settings: FitSettings, progress: Progress) -> Sur
             "object" if origin is None and clouds.looks_like_an_object(cloud.distinct) else "scene"
         )
 
-    import torch  # only now, so that a bad cloud is refused at once
-
-    torch.set_num_threads(settings.threads or default_threads())
     if kind == "object":
         mesh, cell = _object(cloud, settings, progress)
     elif origin is None:
@@ -134,8 +136,8 @@ def _scan(
     width_rad = scan_gaps.slice_rad(points[ranges > 0])
     cell = settings.cell_size or 1.6 * width_rad * float(np.median(ranges))
     in_range = (ranges > 2 * cell) & (ranges < max(FURTHEST, 2 / width_rad) * cell)
-    if not in_range.any():
-        raise InputError("No point is in range: check --sensor-origin and --cell-size.")
+    if not in_range.any() or np.ptp(points, axis=0).max() < 4 * cell:
+        raise InputError("The points are out of range: check --sensor-origin and --cell-size.")
     if (beyond := np.count_nonzero(ranges[~in_range] > 2 * cell)) > 0:
         cloud.notices.append(f"Left out {beyond:,} far returns: raise --cell-size to fit them.")
     points, ranges = points[in_range] / cell, ranges[in_range] / cell

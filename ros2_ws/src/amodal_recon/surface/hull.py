@@ -13,8 +13,8 @@ from scipy.spatial import cKDTree
 from amodal_recon.geometry.vectors import along, floor, row
 from amodal_recon.jit import Array, kernel, spread
 
-BALL = 1.1  # spacings
-SIGHTS, LEAST_OPEN = 64, 6  # directions tried from each place, and how many must get out
+BALL = 1.35  # spacings
+SIGHTS, LEAST_OPEN = 64, 4  # directions tried from each place, and how many must get out
 MARGIN = 0.1  # around the points, in the unit cube
 
 

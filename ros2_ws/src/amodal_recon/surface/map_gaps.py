@@ -142,7 +142,7 @@ def _list(found: Array, count: int, box: Array, point: Vector, normal: Vector, k
 
 @inline
 def _cross_rings(
-    blocks: b.Blocks, point: Vector, normal: Vector, ray: Vector, metre: float
+    blocks: b.Blocks, point: Vector, normal: Vector, ray: Vector, box: Array, metre: float
 ) -> tuple[Vector, Vector, bool, bool]:
     """The gap to either side of a surfel, as a vector; and whether each ends in the open."""
     is_wall = abs(normal[2]) < 0.7
@@ -152,6 +152,9 @@ def _cross_rings(
     most = min(
         max(WIDEST_RAD * math.sqrt(dot(ray, ray)) / facing, LEAST_M * metre), LONGEST_M * metre
     )
+    for axis in range(3):
+        if max(box[0, axis] - point[axis], point[axis] - box[1, axis]) > most * abs(way[axis]) + 1:
+            most = 0.0  # it cannot reach the tile
     ahead, first = _walk(blocks, point, normal, way, most)
     behind, second = _walk(blocks, point, normal, scale(way, -1.0), most)
     first, second = sub(first, point), sub(second, point)
@@ -192,7 +195,7 @@ def _find(blocks: b.Blocks, box: Array, sensor: Array, metre: float, found: Arra
                 normal = unit(row(blocks.surfels, slot, b.NORMAL))
                 count = _list(found, count, box, point, normal, SEEN)
                 ray = sub(point, (sensor[0], sensor[1], sensor[2]))
-                sides = _cross_rings(blocks, point, normal, ray, metre)
+                sides = _cross_rings(blocks, point, normal, ray, box, metre)
                 for gap, is_open in ((sides[0], sides[2]), (sides[1], sides[3])):
                     length = math.sqrt(dot(gap, gap))
                     is_span = normal[2] > 0.7 and length > AISLE_M * metre

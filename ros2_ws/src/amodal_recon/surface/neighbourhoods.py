@@ -12,8 +12,8 @@ from amodal_recon.jit import Array
 
 PROBES = 2000
 NEIGHBOURS = 14
-CHUNK = 50_000  # points whose neighbours are in memory at once
-THINNED_AT_ONCE = 2_000_000
+CHUNK = 20_000  # points whose neighbours are in memory at once
+THINNED_AT_ONCE = 1_000_000
 MOST_SAMPLES = 8_000_000  # of a scene
 
 
@@ -80,11 +80,10 @@ def estimate_normals(points: Array, hints: Array | None, threads: int) -> tuple[
     return normals, near
 
 
-def orient(points: Array, normals: Array, near: Array) -> None:
+def orient(points: Array, normals: Array, ends: Array) -> None:
     """Turn normals to agree along the flattest paths (Hoppe et al., 1992). Each piece then
-    faces outward if it encloses something, and else up."""
-    count, ends = len(points), near[:, 1:9]
-    doubt = np.empty(ends.shape, np.float32)
+    faces outward if it encloses something, and else up. `ends` are each point's neighbours."""
+    count, doubt = len(points), np.empty(ends.shape, np.float32)
     for k, end in enumerate(ends.T):
         step = points[end] - points
         rise = np.abs(np.einsum("ij,ij->i", step, normals)) / np.linalg.norm(step, axis=1)

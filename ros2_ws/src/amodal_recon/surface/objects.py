@@ -21,6 +21,7 @@ from amodal_recon.surface.soap import Soap
 
 CELL, MARGIN = 1 / 256, 0.05  # of the final mesh; and around the points
 STEPS = {"fast": 500, "paper": 40_000}
+AT_ONCE = {"cpu": 1024, "cuda": 1 << 17}  # points
 MEMBERS = 4  # whose mean is the field: each goes wrong in other places
 HELD_OUT = 8  # one point in so many, from the trial fit that measures the noise
 CLEAN = 0.28  # spacings by which a fit misses new points even where there is no noise
@@ -46,10 +47,12 @@ class _Object:
 
     @torch.no_grad()
     def distances(self, points: Array) -> Array:
-        parts = self.draws.tensor(points)[None].split(
-            2048 if self.draws.device.type == "cpu" else 1 << 17, 1
-        )
-        return torch.cat([self.field.distances(part).mean(0) for part in parts]).cpu().numpy()
+        """Into one array: a list of small results would keep the heap from shrinking."""
+        found, step = np.empty(len(points), np.float32), AT_ONCE[self.draws.device.type]
+        for start in range(0, len(points), step):
+            part = self.draws.tensor(points[None, start : start + step])
+            found[start : start + step] = self.field.distances(part).mean(0).cpu().numpy()
+        return found
 
     def mesh(self, cell: float) -> Triangles:
         """The network is asked at every fourth node, and at the rest only near its surface."""
@@ -63,6 +66,7 @@ class _Object:
         )[0, 0].numpy()
         near = (values < 3 * cell) & (values > -3 * cell)
         values[near] = self.distances(np.argwhere(near) * cell + corner)
+        values /= cell
         vertices, faces = zero_set(values)
         return Triangles(vertices * cell + corner, faces)
 
@@ -164,6 +168,7 @@ class FastObject(_Object):
 def fit_object(
     points: Array, settings: FitSettings, progress: Callable[[int, int], None]
 ) -> Triangles:
+    torch.set_num_threads(settings.threads or default_threads())
     steps, done = settings.steps or STEPS[settings.preset], count(1)
     trial_steps = steps // 2 if settings.preset == "fast" and len(points) >= 200 else 0
 

@@ -1,14 +1,16 @@
 """An open surface of any size: overlapping tiles, blended into one field. Units are cells."""
 
 from collections.abc import Callable
+from itertools import count, product
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from amodal_recon.geometry.cells import number_cells
-from amodal_recon.jit import Array
+from amodal_recon.jit import Array, default_threads, for_each
 from amodal_recon.settings import FitSettings
-from amodal_recon.surface.contours import Triangles, welded, zero_set
+from amodal_recon.surface.contours import Triangles, zero_set
 from amodal_recon.surface.lattice import Tile
 from amodal_recon.surface.neighbourhoods import tree_of
 
@@ -16,62 +18,89 @@ SIDE, OVERLAP = 64, 3  # of a tile, and how far it reaches into each neighbour
 REACH = 0.75  # the surface ends this far from the last sample
 PINHOLE = 1.3  # a hole with no place further than this from a sample is closed
 Corner = tuple[int, int, int]
+Fields = dict[Corner, tuple[Array, Array]]  # each tile's nodes, from its corner, and their values
 
 
 def fit_scene(
     points: Array, normals: Array, settings: FitSettings, progress: Callable[[int, int], None]
 ) -> Triangles:
     """`normals` face the side that was seen."""
-    tiles, cells, sums = _by_tile(points, OVERLAP, OVERLAP), [], []
-    for done, (corner, rows) in enumerate(tiles.items(), 1):
-        nodes = Tile(points[rows], normals[rows]).fit(settings)
-        inside = np.minimum(nodes.cells - corner, np.add(corner, SIDE) - nodes.cells)
-        weights = (0.5 + inside / (2 * OVERLAP - 2)).clip(0, 1).prod(axis=1)
-        cells.append(nodes.cells[weights > 0])
-        sums.append(np.c_[weights * nodes.values, weights][weights > 0].astype(np.float32))
-        progress(done, len(tiles))
-    every = np.concatenate(cells)
-    _, numbers, firsts = number_cells(every)
-    totals, weights = (np.bincount(numbers, column) for column in np.concatenate(sums).T)
-    every, values, parts = every[firsts], totals / weights, []
-    for corner, rows in _by_tile(every, 0, 1).items():
-        low = every[rows].min(axis=0)
-        dense = np.full(np.maximum(np.ptp(every[rows], axis=0) + 1, 2), np.nan, np.float32)
-        dense[tuple((every[rows] - low).T)] = values[rows]
-        vertices, faces = zero_set(dense)
-        if corner in tiles:
-            parts.append(Triangles(vertices + low, faces))
-    return _trimmed(welded(parts), points)
+    tiles, done, threads = _by_tile(points), count(1), settings.threads or default_threads()
+
+    def fit_tile(corner: Corner) -> tuple[Array, Array]:
+        torch.set_num_threads(1)  # tiles are too small to share out, so each has its own thread
+        nodes = Tile(points[tiles[corner]], normals[tiles[corner]]).fit(settings)
+        progress(next(done), 2 * len(tiles))
+        return (nodes.cells - corner).astype(np.int8), nodes.values
+
+    def mesh_tile(corner: Corner) -> tuple[Triangles, Array]:
+        progress(next(done), 2 * len(tiles))
+        return _mesh(corner, fields, points[tiles[corner]])
+
+    fields = dict(zip(tiles, for_each(fit_tile, list(tiles), threads), strict=True))
+    torch.set_num_threads(threads)
+    parts, names = zip(*for_each(mesh_tile, list(tiles), threads), strict=True)
+    starts = np.cumsum([0, *map(len, names)], dtype=np.int32)
+    _, numbers, firsts = number_cells(np.concatenate(names))
+    faces = [numbers[part.faces + start] for part, start in zip(parts, starts, strict=False)]
+    return Triangles(np.concatenate([p.vertices for p in parts])[firsts], np.concatenate(faces))
 
 
-def _by_tile(points: Array, before: int, after: int) -> dict[Corner, Array]:
-    """Each tile's lowest corner, and the rows in it or within so many cells of it."""
-    first, last = ((points - after) // SIDE).astype(int), ((points + before) // SIDE).astype(int)
+def _by_tile(points: Array) -> dict[Corner, Array]:
+    """Each tile's lowest corner, and the rows in it or in its overlap."""
+    first, last = (((points + shift) // SIDE).astype(np.int32) for shift in (-OVERLAP, OVERLAP))
     members, places = [], []
     for step in np.ndindex(2, 2, 2):
-        members.append(np.flatnonzero((last - first >= step).all(axis=1)))
-        places.append(first[members[-1]] + step)
+        members.append(np.flatnonzero((last - first >= step).all(axis=1)).astype(np.int32))
+        places.append(first[members[-1]] + np.array(step, np.int32))
     rows, tiles = np.concatenate(members), np.concatenate(places)
-    _, numbers, firsts = number_cells(tiles)
-    groups = np.split(rows[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers)))
-    corners = [(x, y, z) for x, y, z in (SIDE * tiles[firsts]).tolist()]
-    return dict(zip(corners, groups, strict=False))
+    order = np.lexsort(tiles.T)
+    starts = np.flatnonzero(np.diff(tiles[order], axis=0).any(axis=1)) + 1
+    corners = [(x, y, z) for x, y, z in (SIDE * tiles[order[np.r_[0, starts]]]).tolist()]
+    return dict(zip(corners, np.split(rows[order], starts), strict=True))
 
 
-def _trimmed(mesh: Triangles, points: Array) -> Triangles:
-    """Only the faces near a sample, and those in pinholes. Corners that stick out slide back, for
-    a smooth edge."""
-    tree = tree_of(points)
-    distances = tree.query(mesh.vertices, distance_upper_bound=PINHOLE)[0]
+def _blended(corner: Corner, fields: Fields, low: Array, shape: Array) -> Array:
+    """The field in a box, which starts at `low` from a tile's corner; NaN far from samples."""
+    sums = np.zeros((2, *shape), np.float32)
+    for shift in product((-SIDE, 0, SIDE), repeat=3):
+        x, y, z = np.add(corner, shift).tolist()
+        if (x, y, z) in fields:
+            cells, values = fields[x, y, z]
+            places = cells + (shift - low)
+            here = np.all((places >= 0) & (places < shape), axis=1)
+            cells, at = cells[here].astype(int), tuple(places[here].T)
+            weights = (0.5 + np.minimum(cells, SIDE - cells) / (2 * OVERLAP - 2)).clip(0, 1).prod(1)
+            sums[0][at] += weights * values[here]
+            sums[1][at] += weights
+    with np.errstate(invalid="ignore"):
+        return sums[0] / sums[1]
+
+
+def _mesh(corner: Corner, fields: Fields, points: Array) -> tuple[Triangles, Array]:
+    """One tile's faces; and for each vertex, a name that the next tile gives it too."""
+    cells = fields[corner][0].astype(int)
+    low, high = np.clip([cells.min(axis=0), cells.max(axis=0)], -OVERLAP, SIDE + OVERLAP)
+    vertices, faces = zero_set(_blended(corner, fields, low, np.maximum(high - low + 1, 2)))
+    mesh, tree = Triangles(vertices + low, faces), tree_of(points - corner)
+    mesh = _near_samples(mesh, tree.query(mesh.vertices, distance_upper_bound=PINHOLE)[0])
+    places, rim = mesh.vertices.copy(), mesh.rim()
+    # Corners that stick out slide back along the surface, for a smooth edge.
+    distances, nearest = tree.query(places[rim])
+    back, normals = tree.data[nearest] - places[rim], mesh.vertex_normals()[rim]
+    back -= normals * np.einsum("ij,ij->i", back, normals)[:, None]
+    places[rim] += back * (1 - REACH / np.maximum(distances, REACH))[:, None]
+    own = np.all(mesh.vertices[mesh.faces].mean(axis=1) // SIDE == 0, axis=1)
+    edges = mesh.only(own).vertices + corner
+    names = (np.floor(edges) + np.ceil(edges)).astype(np.int32)
+    return Triangles(places + corner, mesh.faces).only(own), names
+
+
+def _near_samples(mesh: Triangles, distances: Array) -> Triangles:
+    """The faces with a corner in reach of a sample, or in a pinhole."""
     is_far, edges = distances >= REACH, mesh.edges()
     edges = edges[is_far[edges].all(axis=1)]
     graph = sparse.csr_matrix((np.ones(len(edges), bool), edges.T), (len(is_far),) * 2)
     patches = sparse.csgraph.connected_components(graph, directed=False)[1]
     is_beyond = np.bincount(patches, distances == np.inf)[patches] > 0
-    mesh = mesh.only(~is_beyond[mesh.faces].all(axis=1))
-    rim = mesh.rim()
-    distances, nearest = tree.query(mesh.vertices[rim])
-    back, normals = points[nearest] - mesh.vertices[rim], mesh.vertex_normals()[rim]
-    back -= normals * np.einsum("ij,ij->i", back, normals)[:, None]
-    mesh.vertices[rim] += back * (1 - REACH / np.maximum(distances, REACH))[:, None]
-    return mesh
+    return mesh.only(~is_beyond[mesh.faces].all(axis=1))
