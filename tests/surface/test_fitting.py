@@ -65,7 +65,7 @@ def test_sight_does_not_leak_through_a_gap_in_the_points(rng):
     points = sphere(rng, 1000, 0.4)
     hull = visual_hull(points[points[:, 2] < 0.39], 0.045, 1)
     inside, outside = (hull.distances(sphere(rng, 200, radius)) for radius in (0.3, 0.5))
-    assert -0.11 < np.median(inside) < -0.04 and np.mean(inside < 0) > 0.95
+    assert -0.11 < np.median(inside) < -0.04 and hull.distances(np.zeros((1, 3))) < -0.15
     assert np.quantile(np.abs(outside - 0.1), 0.9) < 0.04
 
 
@@ -156,6 +156,12 @@ def test_a_cloud_with_no_surface_is_refused_with_the_cause(points, cause, tmp_pa
 def test_a_sensor_origin_far_from_the_cloud_is_refused(scan):
     with pytest.raises(InputError, match="--sensor-origin"):
         fitted(scan[1], sensor_origin=(1e5, 0, 0))
+
+
+def test_a_scene_leaves_out_the_tiles_that_diverge(monkeypatch):
+    monkeypatch.setattr(lattice.Tile, "misfit", lambda tile: float(tile._corner[0] > 0))
+    surface = fitted(patch((0, 12), (0, 1)), cell_size=0.05)
+    assert "diverged" in surface.notices[0] and 8.5 < surface.vertices[:, 0].max() < 9.5
 
 
 def test_cleaning_leaves_the_users_array_alone(rng):

@@ -1,6 +1,7 @@
 """The stages wired together: frames in; a completed map, its mesh and its grids out."""
 
 import logging
+import math
 import time
 from array import array
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from amodal_recon.mapping.terrain import Terrain
 from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.sensors.frames import Frame, Jump, ScanFrame
 from amodal_recon.settings import Settings
-from amodal_recon.surface.map_gaps import keys_of, read_gaps, regions_m
+from amodal_recon.surface.map_gaps import keys_by_distance, read_gaps
 
 Progress = Callable[[str, int, int], None]  # stage, done, total
 
@@ -108,24 +109,22 @@ class Mapper:
     def fit(self, progress: Progress = no_progress) -> list[str]:
         """Fit surface in the gaps that a lidar left, in place of earlier fits, from the robot's
         path outwards until `fit_budget` is spent. Returns notices of what was left out."""
-        import torch
-
         from amodal_recon.surface.gap_fitter import GapFitter
+        from amodal_recon.surface.lattice import side_by_side
 
-        torch.set_num_threads(self.settings.threads or default_threads())
         volume, terrain, fitter = self.volume, Terrain(self.volume, self.settings), GapFitter()
-        keys, notices = keys_of(volume, np.arange(volume.block_count)), []
-        middles_m = regions_m(keys, volume.voxel_m).mean(axis=1)
-        away_m = [np.linalg.norm(terrain.nearest_sensor_m(at_m) - at_m) for at_m in middles_m]
-        spent_s, last_s = 0.0, time.monotonic()
-        for done, (x, y, z) in enumerate(keys[np.argsort(away_m, kind="stable")].tolist()):
-            if spent_s >= self.settings.fit_budget:
+        keys, notices = keys_by_distance(terrain), []
+        threads, deadline_s = self.settings.threads or default_threads(), math.inf
+        for done in range(0, len(keys), 2 * threads):
+            if time.monotonic() >= deadline_s:
                 notices.append(f"Fitted {done} of {len(keys)} tiles: raise --fit-budget for more.")
                 break
             progress("Fitting", done, len(keys))
-            write_guess(volume, fitter.fit(read_gaps(terrain, (x, y, z))))
-            spent_s += (time.monotonic() - last_s) * (done > 0)  # the first may compile kernels
-            last_s = time.monotonic()
+            tiles = [read_gaps(terrain, key) for key in keys[done : done + 2 * threads]]
+            for guess in side_by_side(fitter.fit, tiles, threads):
+                write_guess(volume, guess)
+            # From the end of the first few, which may have compiled kernels.
+            deadline_s = min(deadline_s, time.monotonic() + self.settings.fit_budget)
         progress("Fitting", len(keys), len(keys))
         if fitter.diverged:
             notices.append(f"The fits of {fitter.diverged} tiles diverged, and were left out.")

@@ -15,6 +15,9 @@ from amodal_recon.surface.objectives import Draws, Objective, Scales
 class Diverged(InputError):
     """No state of a fit was near its input."""
 
+    def __str__(self) -> str:
+        return "The fit found no surface near the points: raise --steps, or try another --kind."
+
 
 class Problem(Protocol):
     """A field, its input, and how it is to be fitted. `share` is how much of the fit is done."""
@@ -57,8 +60,5 @@ def fit(
         if (misfit := problem.misfit()) < least:
             least, best = misfit, {name: v.clone() for name, v in field.state_dict().items()}
     if not least <= problem.worst_misfit:
-        raise Diverged(
-            "The fit found no surface near the points: raise --steps, or try another --seed or "
-            "--kind."
-        )
+        raise Diverged
     field.load_state_dict(best)

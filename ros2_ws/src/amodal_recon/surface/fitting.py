@@ -111,7 +111,10 @@ def _object(
     points = some_of(cloud.distinct, clouds.MOST_FOR_OBJECT)
     points = clouds.without_strays(points, 5 * spacing_and_extents(points)[0])
     centre, size = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0).max()
-    vertices, faces = fit_object((points - centre) / size, settings, progress)
+    points = (points - centre) / size
+    if len(merged := thinned(points, CELL)) >= clouds.LEAST_POINTS:
+        points = merged  # repeated measurements would pass for a dense cloud
+    vertices, faces = fit_object(points, settings, progress)
     return Triangles((vertices + centre / size) / CELL, faces), float(size * CELL)
 
 
@@ -125,7 +128,7 @@ def _scene(
     check_size(len(points))
     points = clouds.without_strays(points, cloud_gaps.LONGEST)
     samples = cloud_gaps.fill_gaps(points, settings.threads or default_threads())
-    return _tiled(samples[:, :3], samples[:, 3:], settings, progress), cell
+    return _tiled(samples[:, :3], samples[:, 3:], settings, progress, cloud.notices), cell
 
 
 def _scan(
@@ -145,10 +148,15 @@ def _scan(
     samples = scan_gaps.fill_gaps(points, width_rad)
     points, hints = samples[:, :3] + origin / cell, samples[:, 3:]
     normals = estimate_normals(points, hints, settings.threads or default_threads())[0]
-    return _tiled(points, normals, settings, progress), cell
+    return _tiled(points, normals, settings, progress, cloud.notices), cell
 
 
-def _tiled(points: Array, normals: Array, settings: FitSettings, progress: Progress) -> Triangles:
+def _tiled(
+    points: Array, normals: Array, settings: FitSettings, progress: Progress, notices: list[str]
+) -> Triangles:
     from amodal_recon.surface.scenes import fit_scene
 
-    return fit_scene(points, normals, settings, progress)
+    mesh, diverged = fit_scene(points, normals, settings, progress)
+    if diverged:
+        notices.append(f"The fits of {diverged} tiles diverged, and were left out.")
+    return mesh

@@ -1,5 +1,6 @@
 """One tile of a scene: a signed distance at each lattice node near its samples. Units are cells."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from amodal_recon.accelerator import best_device
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.geometry.vectors import add, dot, floor, put, row, sub
-from amodal_recon.jit import Array, kernel, plain
+from amodal_recon.jit import Array, Item, Result, for_each, kernel, plain
 from amodal_recon.settings import FitSettings
 from amodal_recon.surface.fitter import fit
 from amodal_recon.surface.objectives import Draws, Scales, slopes_and_normals
@@ -62,7 +63,9 @@ class Tile:
     scales = Scales(spread=0.3, temperature=1.0, robust_share=0.1, sideways=0.02, cube=25.0)
     check_every, worst_misfit = STEPS // 2, 0.5
 
-    def __init__(self, points: Array, normals: Array, earlier: Nodes | None = None) -> None:
+    def __init__(
+        self, points: Array, normals: Array, earlier: Nodes | None = None, seed: int = 0
+    ) -> None:
         self._corner = np.floor(points.min(axis=0)).astype(np.int32) - 2
         samples = np.c_[points - self._corner, normals].astype(np.float32)
         index = np.zeros(samples[:, :3].max(axis=0).astype(int) + 4, np.int32)
@@ -70,7 +73,7 @@ class Tile:
         cells, sums = np.zeros((most, 3), np.int32), np.zeros((most, 2), np.float32)
         count = _blend_planes(plain(samples, np.float32), index, cells, sums)
         self._cells, self._first = cells[1:count], sums[1:count, 0] / sums[1:count, 1]
-        self.draws, values = Draws(0, best_device()), np.r_[np.float32(0), self._first]
+        self.draws, values = Draws(seed, best_device()), np.r_[np.float32(0), self._first]
         self._is_warm = earlier is not None
         if earlier:  # carry over what the last fit changed
             rows = number_cells(np.r_[self._cells + self._corner, earlier.cells])[1][count - 1 :]
@@ -122,6 +125,20 @@ class Tile:
         steps = distances.cpu().numpy() / slopes
         near = (np.abs(steps) < 0.5) & (slopes > 0.3)
         return (points - steps[:, None] * normals)[near], normals[near]
+
+
+def side_by_side(work: Callable[[Item], Result], tiles: list[Item], threads: int) -> list[Result]:
+    """A tile is too small for torch to share out, so each gets a thread of its own."""
+
+    def alone(tile: Item) -> Result:
+        torch.set_num_threads(1)
+        return work(tile)
+
+    before = torch.get_num_threads()
+    try:
+        return for_each(alone, tiles, threads)
+    finally:
+        torch.set_num_threads(before)
 
 
 def _lines(index: Array, cells: Array) -> Array:

@@ -70,6 +70,14 @@ def keys_of(volume: Volume, blocks: Array) -> Array:
     return keys[number_cells(keys)[2]].astype(int)
 
 
+def keys_by_distance(terrain: Terrain) -> list[Key]:
+    """All tiles of a map, from the sensor's path outwards."""
+    keys = keys_of(terrain.volume, np.arange(terrain.volume.block_count))
+    middles_m = regions_m(keys, terrain.volume.voxel_m).mean(axis=1)
+    away_m = [np.linalg.norm(terrain.nearest_sensor_m(at_m) - at_m) for at_m in middles_m]
+    return [(x, y, z) for x, y, z in keys[np.argsort(away_m, kind="stable")].tolist()]
+
+
 def read_gaps(terrain: Terrain, key: Key) -> Gaps:
     """Has no samples if the tile has no gaps to speak of."""
     volume, voxel_m = terrain.volume, terrain.volume.voxel_m

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from itertools import count, product
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array, default_threads, for_each
 from amodal_recon.settings import FitSettings
 from amodal_recon.surface.contours import Triangles, zero_set
-from amodal_recon.surface.lattice import Tile
+from amodal_recon.surface.fitter import Diverged
+from amodal_recon.surface.lattice import Tile, side_by_side
 from amodal_recon.surface.neighbourhoods import tree_of
 
 SIDE, OVERLAP = 64, 3  # of a tile, and how far it reaches into each neighbour
@@ -23,27 +23,33 @@ Fields = dict[Corner, tuple[Array, Array]]  # each tile's nodes, from its corner
 
 def fit_scene(
     points: Array, normals: Array, settings: FitSettings, progress: Callable[[int, int], None]
-) -> Triangles:
-    """`normals` face the side that was seen."""
+) -> tuple[Triangles, int]:
+    """`normals` face the side that was seen. Also returns how many tiles diverged."""
     tiles, done, threads = _by_tile(points), count(1), settings.threads or default_threads()
 
-    def fit_tile(corner: Corner) -> tuple[Array, Array]:
-        torch.set_num_threads(1)  # tiles are too small to share out, so each has its own thread
-        nodes = Tile(points[tiles[corner]], normals[tiles[corner]]).fit(settings)
+    def fit_tile(corner: Corner) -> tuple[Array, Array] | None:
         progress(next(done), 2 * len(tiles))
+        rows = tiles[corner]
+        try:
+            nodes = Tile(points[rows], normals[rows], seed=settings.seed).fit(settings)
+        except Diverged:
+            return None
         return (nodes.cells - corner).astype(np.int8), nodes.values
 
     def mesh_tile(corner: Corner) -> tuple[Triangles, Array]:
         progress(next(done), 2 * len(tiles))
         return _mesh(corner, fields, points[tiles[corner]])
 
-    fields = dict(zip(tiles, for_each(fit_tile, list(tiles), threads), strict=True))
-    torch.set_num_threads(threads)
-    parts, names = zip(*for_each(mesh_tile, list(tiles), threads), strict=True)
+    fits = side_by_side(fit_tile, list(tiles), threads)
+    fields = {corner: fit for corner, fit in zip(tiles, fits, strict=True) if fit}
+    if not fields:
+        raise Diverged
+    parts, names = zip(*for_each(mesh_tile, list(fields), threads), strict=True)
     starts = np.cumsum([0, *map(len, names)], dtype=np.int32)
     _, numbers, firsts = number_cells(np.concatenate(names))
     faces = [numbers[part.faces + start] for part, start in zip(parts, starts, strict=False)]
-    return Triangles(np.concatenate([p.vertices for p in parts])[firsts], np.concatenate(faces))
+    vertices = np.concatenate([part.vertices for part in parts])[firsts]
+    return Triangles(vertices, np.concatenate(faces)), len(tiles) - len(fields)
 
 
 def _by_tile(points: Array) -> dict[Corner, Array]:
