@@ -89,7 +89,7 @@ def steps(data: Path) -> dict:
     for name, settings in (
         ("warming up", FitSettings(steps=100)),
         ("fast", FitSettings()),
-        ("paper, 200 steps", FitSettings(preset="paper", steps=200)),
+        ("paper, 40 steps", FitSettings(preset="paper", steps=40)),
     ):
         started_s = time.perf_counter()
         fit(_bunny(data), None, settings)

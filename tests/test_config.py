@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from amodal_recon.live.settings import PARAMETERS
-from amodal_recon.settings import Settings
+from amodal_recon.settings import FitSettings, Settings
 from waiting import until
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,9 +41,10 @@ def check_table(page, head, rows):
     check_current(ROOT / page, "\n".join([prose + head, rule + "|", *rows, ""]))
 
 
-def test_the_settings_page_is_current():
-    rows = [f"| `{name}` | {Settings.describe(name)} |" for name in Settings.model_fields]
-    check_table("docs/settings.md", "| Setting | Meaning |", rows)
+@pytest.mark.parametrize(("model", "page"), [(Settings, "settings"), (FitSettings, "fitting")])
+def test_the_settings_pages_are_current(model, page):
+    rows = [f"| `{name}` | {model.describe(name)} |" for name in model.model_fields]
+    check_table(f"docs/{page}.md", "| Setting | Meaning |", rows)
 
 
 def test_the_nodes_page_is_current():

@@ -5,7 +5,7 @@ import corridor
 import quality
 from amodal_recon.api import InputError, Settings, inspect, replay
 
-QUICK = Settings(completer="none")
+QUICK = Settings(completer="none", fit_budget=1)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_the_road_is_free(data):
 
 
 def test_lidar_odometry_follows_the_given_poses(data, tmp_path):
-    replay(data / "lidar_kitti00", tmp_path, Settings(completer="none", poses="icp"))
+    replay(data / "lidar_kitti00", tmp_path, Settings(completer="none", poses="icp", fit_budget=0))
     ours, given = (
         np.loadtxt(tmp_path / "trajectory.txt"),
         np.loadtxt(data / "lidar_kitti00/poses.txt"),
