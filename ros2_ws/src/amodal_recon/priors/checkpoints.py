@@ -3,7 +3,7 @@
 import pickle
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,19 +15,34 @@ def require(purpose: str, remedy: str, *modules: str) -> None:
         raise InputError(f"{purpose} needs {' and '.join(missing)}: {remedy}")
 
 
-def download(repository: str, name: str) -> Path:
+def download(repository: str, name: str, cached_only: bool = False) -> Path:
     """From Hugging Face, or from its cache on this computer."""
     require(f"Downloading {repository}", "pip install huggingface_hub", "huggingface_hub")
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, local_files_only=cached_only))
     except Exception as error:  # its errors have no common base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"Cannot get {name} of {repository} from Hugging Face ({cause}): download it "
             "elsewhere, and give its folder with --weights."
         ) from None
+
+
+class Shelf(NamedTuple):
+    """Where models are looked for: in `folder`/NAME, else in the hub's cache, else on the hub."""
+
+    folder: Path | None = None
+    may_download: bool = True
+
+    def find(self, repository: str, *files: str) -> Path:
+        """The folder that holds all of these files of a model."""
+        own = self.folder / repository.partition("/")[2] if self.folder else None
+        if own and all((own / name).is_file() for name in files):
+            return own
+        paths = [download(repository, name, not self.may_download) for name in files]
+        return paths[0].parent
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -1,0 +1,22 @@
+"""Confidence-aware depth alignment: whole, sharp depth in the scale of the coarse one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from amodal_recon.jit import Array
+from amodal_recon.priors.filling import along_surfaces
+from amodal_recon.priors.views import View
+
+
+def with_aligned_depth(view: View, relative: Array) -> View:
+    """`relative` is inverse depth at any scale and shift. They are fitted on the more confident
+    half of the pixels. What is left over is smooth along surfaces, and is added back."""
+    sure = view.confidence > 0
+    best, coarse = view.confidence >= np.median(view.confidence[sure]), 1 / view.depth
+    terms = np.c_[relative[best], np.ones(best.sum())]
+    scale, shift = np.linalg.lstsq(terms, coarse[best], rcond=None)[0]
+    nearness = scale * relative + shift
+    nearness += along_surfaces(coarse - nearness, view.confidence, view.rgb)
+    low, high = np.quantile(coarse[sure], (0.001, 0.999))
+    return replace(view, depth=(1 / nearness.clip(0.25 * low, 2 * high)).astype(np.float32))

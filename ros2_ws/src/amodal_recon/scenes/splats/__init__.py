@@ -1,0 +1,1 @@
+"""Gaussian splats: the model, its two rasterisers, its optimiser and its files."""

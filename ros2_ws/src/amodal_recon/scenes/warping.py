@@ -1,0 +1,62 @@
+"""Shows views from another place: a forward warp with a z-buffer."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from amodal_recon.geometry.cameras import Camera
+from amodal_recon.jit import Array, i64, kernel
+from amodal_recon.priors.views import View, sampled, separation
+
+CLEAN_WINDOW = 5
+SAME_SURFACE = 0.04  # of the depth
+GUESS_WEIGHT, FEATHER = 0.1, 0.03  # the latter is a share of the image's long side
+
+
+@kernel
+def _splat(at: Array, depth: Array) -> None:
+    """Each point lands on the four pixels around it, which leaves no cracks up to twice the size."""
+    height, width = depth.shape
+    for i in range(at.shape[1]):
+        x, y, z = at[0, i], at[1, i], at[2, i]
+        if z > 0 and -1 < x < width and -1 < y < height:
+            left, top = i64(np.floor(x)), i64(np.floor(y))
+            for v in range(max(top, 0), min(top + 2, height)):
+                for u in range(max(left, 0), min(left + 2, width)):
+                    if not depth[v, u] < z:
+                        depth[v, u] = z
+
+
+def warp(view: View, camera: Camera, pose: Array, clean: bool = True) -> View:
+    """A pixel that nothing landed on has no depth. Nor, if `clean`, has one among such holes."""
+    warped = View.without_depth(view.name, view.rgb, camera, pose)
+    _splat(view.seen_from(camera, pose).reshape(3, -1), warped.depth)
+    at = warped.seen_from(view.camera, view.pose)
+    height, width = view.camera.shape
+    inward = np.minimum(np.minimum(at[0], width - 1 - at[0]), np.minimum(at[1], height - 1 - at[1]))
+    valid = inward >= -0.01
+    if clean:
+        valid &= cv2.blur(valid.astype(np.float32), (CLEAN_WINDOW, CLEAN_WINDOW)) >= 0.5
+    warped.depth[~valid] = np.nan
+    warped.rgb = sampled(view.rgb, at, cv2.INTER_LINEAR) * valid[..., None]
+    trust = np.where(sampled(view.confidence, at) > 0, np.float32(1), np.float32(GUESS_WEIGHT))
+    feather = np.clip(inward / (FEATHER * max(height, width)), 0.02, 1)
+    warped.confidence = np.where(valid, trust * feather, 0)
+    return warped
+
+
+def blend(views: Sequence[View], camera: Camera, pose: Array, clean: bool = True) -> View:
+    """Views warped together. Nearer cameras count for more, and a sure surface hides others."""
+    typical = views[0].typical_depth
+    warps = [warp(view, camera, pose, clean) for view in views]
+    depths, weights = np.array([w.depth for w in warps]), np.array([w.confidence for w in warps])
+    front = np.where(weights > GUESS_WEIGHT, depths, np.inf).min(axis=0)
+    weights *= ~(depths > (1 + SAME_SURFACE) * front)
+    confidence = weights.max(axis=0)
+    for weight, view in zip(weights, views, strict=True):
+        weight /= separation(pose, view.pose, typical) ** 2 + 1e-8
+    depth = np.take_along_axis(depths, weights.argmax(axis=0)[None], 0)[0]
+    weights /= weights.sum(axis=0) + 1e-20
+    rgb = sum(weight[..., None] * w.rgb for weight, w in zip(weights, warps, strict=True))
+    return View("", np.round(rgb).astype(np.uint8), camera, pose, depth, confidence)
