@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,9 @@ from numpy.typing import ArrayLike
 from amodal_recon.errors import InputError
 from amodal_recon.export.field import write_field
 from amodal_recon.export.nav2 import write_grids
-from amodal_recon.export.ply import write_mesh
+from amodal_recon.export.ply import read_mesh, write_mesh
 from amodal_recon.export.preview import write_preview
-from amodal_recon.export.report import Report, count_cells, surface_m2
+from amodal_recon.export.report import Report, SceneReport, count_cells, surface_m2
 from amodal_recon.files import staged
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.geometry.meshes import Mesh
@@ -23,23 +24,30 @@ from amodal_recon.mapping.distance import distances
 from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.storage import FILE_NAME, load_volume, save_volume
 from amodal_recon.mapping.volume import State, Volume
-from amodal_recon.pipeline import Mapper, Progress, load_completer, no_progress
+from amodal_recon.pipeline import Mapper, load_completer
+from amodal_recon.progress import Progress, no_progress
 from amodal_recon.recordings.opening import open_recording, read_ahead
 from amodal_recon.recordings.point_files import read_points
 from amodal_recon.recordings.recording import ICP, Recording, Survey
 from amodal_recon.recordings.stills import Still
+from amodal_recon.recordings.tables import write_poses
+from amodal_recon.sensors.calibration import read_calibration
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Jump, ScanFrame
-from amodal_recon.settings import FitSettings, Settings
+from amodal_recon.settings import FitSettings, SceneSettings, Settings
 from amodal_recon.simulation.demo import Demo
 from amodal_recon.simulation.outings import Places
 from amodal_recon.simulation.shapes import read_meshes
 from amodal_recon.surface.fitting import Surface, fit_surface
 
+if TYPE_CHECKING:  # these load torch
+    from amodal_recon.export.viewer import Viewer
+    from amodal_recon.scenes.scene import Scene
+
 __all__ = [
     "Camera", "ColourFrame", "ColourView", "DepthFrame", "FitSettings", "InputError", "Mapper",
-    "Report", "ScanFrame", "Settings", "State", "Surface", "Survey", "Volume", "complete", "demo",
-    "distances", "fit", "inspect", "load_completer", "load_volume", "open_recording", "replay",
-    "save_volume", "train",
+    "Report", "ScanFrame", "SceneReport", "SceneSettings", "Settings", "State", "Surface", "Survey",
+    "Volume", "complete", "demo", "distances", "fit", "inspect", "load_completer", "load_scene",
+    "load_volume", "open_recording", "render", "replay", "save_volume", "scene", "train", "view",
 ]  # fmt: skip
 STAGES = ("loading", "fusing", "fitting", "completing", "writing")
 
@@ -50,12 +58,19 @@ def replay(
     settings: Settings | None = None,
     resume: str | Path | None = None,
     progress: Progress = no_progress,
+    scene: str | Path | None = None,
 ) -> Report:
-    """Map a bag or dataset folder into `output`, on top of the volume `resume` if given."""
+    """Map a bag or dataset folder into `output`, on top of the volume `resume` if given.
+
+    The surface of `scene`, a metric one in the same frame, joins the map as fitted.
+    """
     settings = settings or Settings()
     volume = load_volume(resume) if resume else None
+    fitted = _surface_of(Path(scene)) if scene else None
     with open_recording(recording, settings) as opened:
-        return _map(opened, str(recording), Path(output), Mapper(settings, volume), progress)
+        return _map(
+            opened, str(recording), Path(output), Mapper(settings, volume), progress, fitted
+        )
 
 
 def demo(
@@ -131,6 +146,68 @@ def fit(
     return surface
 
 
+def scene(
+    source: str | Path,
+    output: str | Path,
+    settings: SceneSettings | None = None,
+    progress: Progress = no_progress,
+) -> SceneReport:
+    """Build splats from a folder of photos, or from keyframes of a bag or an RGB-D folder."""
+    from amodal_recon.export.scene_folder import check_free
+    from amodal_recon.scene_pipeline import build_scene, read_source
+
+    settings = settings or SceneSettings()
+    check_free(Path(output), Path(source))
+    inputs = read_source(Path(source), settings, progress)
+    return build_scene(inputs, str(source), Path(output), settings, progress)[0]
+
+
+def load_scene(folder: str | Path) -> "Scene":
+    from amodal_recon.export.scene_folder import read_scene
+
+    return read_scene(Path(folder))
+
+
+def render(
+    scene: str | Path,
+    output: str | Path,
+    camera: str | Path | None = None,
+    poses: str | Path | None = None,
+    align_to: str | Path | None = None,
+    fly_through: bool = False,
+    progress: Progress = no_progress,
+) -> list[Path]:
+    """Draw a scene from each pose of a file, or from its own; returns the files written.
+
+    `align_to` is a folder with an image for each pose, to which the pose is first refined.
+    `fly_through` writes a video along the poses instead.
+    """
+    from amodal_recon.export import renders
+    from amodal_recon.export.scene_folder import read_path
+
+    opened, output = load_scene(scene), Path(output)
+    lens = read_calibration(Path(camera)).camera if camera else opened.camera
+    stamps_s, places = read_path(Path(poses)) if poses else (opened.stamps_s, opened.poses)
+    if align_to and output.resolve() == Path(align_to).resolve():
+        raise InputError(f"The renders would replace the images in {output}: write elsewhere.")
+    with staged(output) as folder:
+        if align_to:
+            advance = partial(progress, "Aligning")
+            places = renders.aligned_poses(opened, lens, stamps_s, places, Path(align_to), advance)
+        if fly_through and not poses:
+            places = places[opened.tour()]
+        write = renders.write_fly_through if fly_through else renders.write_images
+        names = write(opened, lens, stamps_s, places, folder, partial(progress, "Rendering"))
+    return [output / name for name in names]
+
+
+def view(folder: str | Path, port: int = 8080) -> "Viewer":
+    """Serve a 3D page of a scene or of `replay`'s output at the result's `url`, until its `stop`."""
+    from amodal_recon.export.viewer import Viewer
+
+    return Viewer(Path(folder), port)
+
+
 def train(
     model: str,
     output: str | Path,
@@ -168,6 +245,15 @@ def train(
         return compact.train(job, worker) if name == "compact" else volfill.train(name, job, worker)
 
 
+def _surface_of(scene: Path) -> tuple[str, Mesh]:
+    if not (frame := load_scene(scene).frame):
+        raise InputError(
+            f"The scene in {scene} is not placed in a map's frame, so it cannot join one: build it "
+            "from a recording with poses."
+        )
+    return frame, read_mesh(scene / "mesh.ply")
+
+
 def _fuse(
     recording: Recording, mapper: Mapper, progress: Progress, enough: float = np.inf
 ) -> dict[str, int]:
@@ -202,7 +288,12 @@ def _fuse(
 
 
 def _map(
-    recording: Recording, name: str, output: Path, mapper: Mapper, progress: Progress
+    recording: Recording,
+    name: str,
+    output: Path,
+    mapper: Mapper,
+    progress: Progress,
+    fitted: tuple[str, Mesh] | None = None,
 ) -> Report:
     settings, marks = mapper.settings, [time.perf_counter()]
     recording.check()
@@ -213,6 +304,8 @@ def _map(
         marks.append(time.perf_counter())
         fused = _fuse(recording, mapper, progress)
         marks.append(time.perf_counter())
+        if fitted:
+            mapper.add_scene(*fitted)
         notices = mapper.fit(progress) if mapper.has_lidar and settings.fit_budget else []
         marks.append(time.perf_counter())
         if completer:
@@ -226,8 +319,7 @@ def _map(
         write_grids(grids, folder)
         write_preview(volume, mesh, grids, folder / "preview.png")
         save_volume(volume, folder / FILE_NAME)
-        header = "timestamp tx ty tz qx qy qz qw"
-        np.savetxt(folder / "trajectory.txt", mapper.trajectory(), "%.6f", header=header)
+        write_poses(mapper.trajectory(), folder / "trajectory.txt")
         seconds = np.diff([*marks, time.perf_counter()]).round(3).tolist()
         report = Report(
             recording=name,

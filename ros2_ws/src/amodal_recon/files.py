@@ -25,7 +25,7 @@ _unfinished: dict[Path, bool] = {}  # scratch folders, and whether each one's pa
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` only if the block succeeds."""
+    """A scratch folder whose files and folders move into `folder` only if the block succeeds."""
     scratch = folder / f".unfinished-{secrets.token_hex(6)}"
     _unfinished[scratch] = not folder.exists()
     try:
@@ -36,12 +36,15 @@ def staged(folder: Path) -> Iterator[Path]:
         yield scratch
         files = list(scratch.iterdir())
         for file in files:
-            if (folder / file.name).is_dir():
+            if (folder / file.name).is_dir() and not file.is_dir():
                 raise InputError(f"{folder / file.name} is a folder: move it, or write elsewhere.")
+        for file in filter(Path.is_file, scratch.rglob("*")):
             with file.open("rb") as written:
                 os.fsync(written.fileno())
         with _uninterrupted():
             for file in files:
+                if file.is_dir() and (folder / file.name).exists():
+                    (folder / file.name).replace(scratch / f".old-{file.name}")
                 file.replace(folder / file.name)
     finally:
         _discard(scratch)

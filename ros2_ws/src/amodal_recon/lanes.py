@@ -124,7 +124,9 @@ def _column(context: Any, builder: Any, signature: Any, values: Any) -> list[Any
     """The addresses of one column in eight rows. Past the end, the last row stands in."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     rows, width = cgutils.unpack_tuple(builder, array.shape)
-    first, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
+    first, column = (
+        context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2)
+    )
     last, addresses = builder.sub(rows, rows.type(1)), []
     for lane in range(LANES):
         row = builder.add(first, first.type(lane))

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from array import array
-from collections.abc import Callable
 
 import numpy as np
 
@@ -24,15 +23,10 @@ from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.reposing import Correction
 from amodal_recon.mapping.terrain import Terrain
 from amodal_recon.mapping.volume import State, Volume
+from amodal_recon.progress import Progress, no_progress
 from amodal_recon.sensors.frames import Frame, Jump, ScanFrame
 from amodal_recon.settings import Settings
 from amodal_recon.surface.map_gaps import keys_by_distance, read_gaps
-
-Progress = Callable[[str, int, int], None]  # stage, done, total
-
-
-def no_progress(stage: str, done: int, total: int) -> None:
-    pass
 
 
 def load_completer(settings: Settings) -> Completer | None:
@@ -129,6 +123,18 @@ class Mapper:
         if fitter.diverged:
             notices.append(f"The fits of {fitter.diverged} tiles diverged, and were left out.")
         return notices
+
+    def add_scene(self, frame: str, surface: Mesh) -> None:
+        """The mesh of a metric scene, as fitted surface."""
+        from amodal_recon.scenes.meshing import as_guesses
+
+        if frame != self.volume.frame:
+            raise InputError(
+                f"The scene is in '{frame}' and the map in '{self.volume.frame}', which do not line "
+                "up: build both with the same --world-frame or --poses."
+            )
+        for guess in as_guesses(surface):
+            write_guess(self.volume, guess)
 
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""

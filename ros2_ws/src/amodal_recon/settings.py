@@ -40,6 +40,11 @@ class Checked(BaseModel):
         return f"{field.description}{'' if unset else f' Default: {field.default}.'}"
 
     @classmethod
+    def own_names(cls) -> list[str]:
+        """Those that have an effect, and so are options."""
+        return list(cls.model_fields)
+
+    @classmethod
     def from_file(cls: type[Model], path: str | Path, **overrides: Any) -> Model:
         """Settings from a YAML file of `name: value` lines."""
         values = read_yaml(Path(path))
@@ -306,6 +311,16 @@ class SceneSettings(Settings):
             if isinstance(values.get(name), str):
                 values[name] = values[name].lower()
         super().__init__(**values)
+
+    @classmethod
+    def own_names(cls) -> list[str]:
+        added = [name for name in cls.model_fields if name not in Settings.model_fields]
+        of_maps = list(Settings.model_fields)
+        return [*added, "weights", "threads", *of_maps[of_maps.index("topics") :]]
+
+    @property
+    def pixels(self) -> int:
+        return round(self.megapixels * 1e6)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

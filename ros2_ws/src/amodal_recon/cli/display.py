@@ -10,9 +10,9 @@ from rich.progress import MofNCompleteColumn, TaskID
 from rich.progress import Progress as Bars
 from rich.table import Table
 
-from amodal_recon.api import Report, Surface, Survey
+from amodal_recon.api import Report, SceneReport, Surface, Survey
 from amodal_recon.errors import printable
-from amodal_recon.pipeline import Progress
+from amodal_recon.progress import Progress
 from amodal_recon.sensors.headers import frame_of
 
 _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
@@ -50,6 +50,18 @@ def show_report(report: Report, folder: Path) -> None:
     for notice in report.notices:
         _say(f"  Note     {notice}")
     _say(f"Wrote {folder}; start with {folder / 'preview.png'}.")
+
+
+def show_scene(report: SceneReport, folder: Path) -> None:
+    seconds = sum(report.seconds.values())
+    _say(f"Fitted {report.splats:,} splats to {len(report.views)} views in {seconds:.0f} s.")
+    for role, name in report.priors.items():
+        _say(f"  {role.capitalize():<11}{name}")
+    frame = f", in the frame {report.frame}" if report.frame else ""
+    _say(f"  Scale      {'metric' if report.is_metric else 'unknown'}{frame}")
+    for notice in report.notices:
+        _say(f"  Note       {notice}")
+    _say(f"Wrote {folder}; start with {folder / 'preview.png'}, or amodal-recon view.")
 
 
 def show_surface(surface: Surface, path: Path) -> None:

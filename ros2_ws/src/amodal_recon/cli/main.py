@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ import typer
 
 from amodal_recon.cli.options import with_settings
 from amodal_recon.errors import InputError, printable
-from amodal_recon.settings import FitSettings, Settings
+from amodal_recon.settings import FitSettings, SceneSettings, Settings
 
 app = typer.Typer(
     help="Map what a robot sees, and what it cannot see.",
@@ -37,13 +38,14 @@ def replay(
     recording: Source,
     output: Output,
     resume: Annotated[Path | None, typer.Option(help="An earlier output to map on from.")] = None,
+    scene: Annotated[Path | None, typer.Option(help="A metric scene to add as fitted.")] = None,
 ) -> None:
     """Turn a recording into a completed mesh and Nav2 grids."""
     from amodal_recon import api
     from amodal_recon.cli.display import progress_bars, show_report
 
     with progress_bars() as progress:
-        report = api.replay(recording, output, settings, resume, progress)
+        report = api.replay(recording, output, settings, resume, progress, scene)
     show_report(report, output)
 
 
@@ -78,6 +80,53 @@ def fit(
     with progress_bars() as progress:
         surface = api.fit(cloud, output, settings, progress)
     show_surface(surface, output)
+
+
+@app.command()
+@with_settings
+def scene(
+    settings: SceneSettings,
+    source: Annotated[Path, typer.Argument(help="A folder of photos, a bag or an RGB-D folder.")],
+    output: Output,
+) -> None:
+    """Build a photoreal scene of splats from a few photos, or from a robot's run."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_scene
+
+    with progress_bars() as progress:
+        report = api.scene(source, output, settings, progress)
+    show_scene(report, output)
+
+
+@app.command()
+def render(
+    scene: Annotated[Path, typer.Argument(help="The folder of a scene.")],
+    output: Output,
+    camera: Annotated[Path | None, typer.Option(help="ROS calibration YAML.")] = None,
+    poses: Annotated[Path | None, typer.Option(help="TUM rows. Default: the scene's.")] = None,
+    align_to: Annotated[Path | None, typer.Option(help="Images to refine the poses to.")] = None,
+    fly_through: Annotated[bool, typer.Option("--fly-through", help="Write a video.")] = False,
+) -> None:
+    """Draw a scene from any poses."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars
+
+    with progress_bars() as progress:
+        files = api.render(scene, output, camera, poses, align_to, fly_through, progress)
+    print(printable(f"Wrote {files[0]}{f' to {files[-1].name}' * (len(files) > 1)}."))
+
+
+@app.command()
+def view(
+    folder: Annotated[Path, typer.Argument(help="A scene, or the output of replay.")],
+    port: Annotated[int, typer.Option(min=1024, max=65000, help="Or the next free one.")] = 8080,
+) -> None:
+    """Show a scene or a map in the browser, on this computer only."""
+    from amodal_recon import api
+
+    print(f"Open {api.view(folder, port).url} in a browser; Ctrl-C stops it.", flush=True)
+    while True:
+        time.sleep(0.2)  # a signal may reach another thread, and would not end a pause
 
 
 @app.command()

@@ -21,7 +21,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     model = command.__annotations__["settings"]
     options = [_option("config", Path | None, "A YAML file of settings; options override it.")]
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
-    fields = {k: v for k, v in model.model_fields.items() if k not in (p.name for p in own)}
+    fields = {k: model.model_fields[k] for k in model.own_names() if k not in (p.name for p in own)}
     for name, field in fields.items():
         if field.annotation in (bool, bool | None):
             options.append(_option(name, bool | None, model.describe(name)))

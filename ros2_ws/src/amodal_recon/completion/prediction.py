@@ -11,7 +11,7 @@ from amodal_recon.completion.views import View
 from amodal_recon.completion.window import CELL_M, GROUND_LEVEL, LEVELS, SIDE, Window
 from amodal_recon.jit import Array
 from amodal_recon.mapping.band import CONFIDENT_PROBABILITY
-from amodal_recon.mapping.guesses import Guess
+from amodal_recon.mapping.guesses import Guess, Maker
 from amodal_recon.mapping.volume import State
 
 LEAST_OCCUPIED = 30  # cells; with fewer, a prediction would be the network's prior alone
@@ -48,7 +48,7 @@ def predict(window: Window, completer: Completer, view: View | None = None) -> l
     if in_reach is not None:
         patches = patches.chosen(in_reach[y, x] & (z >= 1) & (z < LEVELS - 1))
     fitted = (
-        [Guess(State.FITTED, region_m, *completion.fitted.within(region_m))]
+        [Guess(State.FITTED, region_m, *completion.fitted.within(region_m), Maker.MONOCULAR)]
         if completion.fitted
         else []
     )

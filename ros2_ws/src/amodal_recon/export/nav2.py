@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 import yaml
 
+from amodal_recon.errors import InputError
+from amodal_recon.jit import Array
 from amodal_recon.mapping.band import FREE, OCCUPIED
 from amodal_recon.mapping.grids import Grids
+from amodal_recon.settings import read_yaml
 
 
 def write_grids(grids: Grids, folder: Path) -> None:
@@ -29,3 +33,20 @@ def write_grids(grids: Grids, folder: Path) -> None:
         }
         text = yaml.safe_dump(description, sort_keys=False, default_flow_style=None)
         (folder / f"{name}.yaml").write_text(text)
+
+
+def read_grid(folder: Path, name: str) -> tuple[Array, Array, float]:
+    """A picture of one that `write_grids` wrote, its lowest corner, and its cells' size."""
+    facts, grey = read_yaml(folder / f"{name}.yaml"), cv2.imread(str(folder / f"{name}.pgm"), 0)
+    try:
+        corner_m, cell_m = np.array(facts["origin"][:2], float), float(facts["resolution"])
+        if grey is not None:
+            is_raw = facts["mode"] == "raw"
+            return (
+                cv2.convertScaleAbs(grey % 255, None, -2.55, 255) if is_raw else grey,
+                corner_m,
+                cell_m,
+            )
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise InputError(f"{folder / name}.yaml or its image is damaged.")

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from plyfile import PlyData, PlyParseError
 
+from amodal_recon.errors import InputError
 from amodal_recon.geometry.meshes import Mesh
 
+COLOURS = "red", "green", "blue"
 FLOAT_REACH_M = 8000  # float32 keeps a millimetre up to here
 FLOAT_REACH_SIZES = 100  # and, in any units, a hundred-thousandth of the mesh
 
@@ -26,10 +29,33 @@ def write_mesh(mesh: Mesh, path: Path) -> None:
         "comment source: 0 observed, 1 fitted, 2 predicted",
         f"element vertex {len(vertices)}",
         *(f"property {name} {axis}" for axis in "xyz"),
-        *(f"property uchar {field}" for field in ("red", "green", "blue", "source")),
+        *(f"property uchar {field}" for field in (*COLOURS, "source")),
         f"element face {len(faces)}",
         "property list uchar int vertex_indices",
         "end_header\n",
     ]
     with path.open("wb") as file:
         file.writelines(["\n".join(header).encode(), vertices.data, faces.data])
+
+
+def read_ply(path: Path) -> PlyData:
+    try:
+        return PlyData.read(path, known_list_len={"face": {"vertex_indices": 3}})
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (PlyParseError, ValueError, MemoryError, OverflowError):
+        raise InputError(f"{path} is not a PLY file, or is cut short.") from None
+
+
+def read_mesh(path: Path) -> Mesh:
+    """One that `write_mesh` wrote."""
+    data = read_ply(path)
+    try:
+        vertices, faces = data["vertex"], np.array(data["face"]["vertex_indices"], "i4")
+        at, rgb = (np.column_stack([vertices[n] for n in names]) for names in ("xyz", COLOURS))
+        mesh = Mesh(at.astype(float), faces.reshape(-1, 3), rgb, np.array(vertices["source"]))
+        if np.isfinite(at).all() and np.all((faces >= 0) & (faces < len(at))):
+            return mesh
+    except (KeyError, ValueError):
+        pass
+    raise InputError(f"{path} is not one of our meshes, or is damaged.")

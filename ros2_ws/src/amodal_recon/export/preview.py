@@ -6,6 +6,18 @@ import cv2
 import numpy as np
 from scipy.spatial import cKDTree
 
+from amodal_recon.export.pictures import (
+    BAR,
+    FITTED,
+    FOG,
+    INK,
+    PANEL,
+    PAPER,
+    PREDICTED,
+    TRACK,
+    write_png,
+    write_text,
+)
 from amodal_recon.export.rendering import render
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.jit import Array
@@ -13,10 +25,7 @@ from amodal_recon.mapping.band import FREE, OCCUPIED, UNKNOWN
 from amodal_recon.mapping.grids import Grids
 from amodal_recon.mapping.volume import State, Volume
 
-PANEL, BAR = 600, 40  # pixels
 CUT_ABOVE_SENSOR_M = 0.7  # what is higher would hide the floor
-INK, PAPER, FOG = (35, 35, 40), (255, 255, 255), (205, 208, 212)
-FITTED, PREDICTED, TRACK = (70, 190, 160), (90, 140, 255), (235, 110, 40)
 
 
 def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
@@ -36,14 +45,14 @@ def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
     picture = np.full((PANEL + 2 * BAR, 3 * PANEL, 3), 255, np.uint8)
     picture[BAR:-BAR] = np.hstack([*meshes, _grid_panel(grids, track_m)])
     for panel, title in enumerate(("Observed", "Completed", "completed_map")):
-        _write(picture, title, panel * PANEL + 16, 28, 0.7)
+        write_text(picture, title, panel * PANEL + 16, 28, 0.7)
     keys = [("predicted", PREDICTED), ("occupied", INK), ("free", PAPER), ("unknown", FOG)]
     for i, (name, colour) in enumerate([*keys, ("path", TRACK)]):
         x, y = 2 * PANEL + 16 + 116 * i, PANEL + BAR + 12
         cv2.rectangle(picture, (x, y), (x + 16, y + 16), colour, cv2.FILLED)
         cv2.rectangle(picture, (x, y), (x + 16, y + 16), INK)
-        _write(picture, name, x + 22, y + 14, 0.5)
-    path.write_bytes(cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+        write_text(picture, name, x + 22, y + 14, 0.5)
+    write_png(picture, path)
 
 
 def _yaw(mesh: Mesh, track_m: Array) -> float:
@@ -52,10 +61,6 @@ def _yaw(mesh: Mesh, track_m: Array) -> float:
         return 0.0
     x, y = mesh.vertices_m[:, :2].mean(axis=0) - track_m[:, :2].mean(axis=0)
     return float(np.arctan2(y, x)) + 0.6
-
-
-def _write(picture: Array, text: str, x: int, y: int, size: float) -> None:
-    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, size, INK, 1, cv2.LINE_AA)
 
 
 def _grid_panel(grids: Grids, track_m: Array) -> Array:
@@ -83,5 +88,5 @@ def _grid_panel(grids: Grids, track_m: Array) -> Array:
     bar_m = 10 ** np.floor(np.log10(0.4 * PANEL / zoom * grids.resolution_m))
     end = 16 + round(bar_m / grids.resolution_m * zoom)
     cv2.line(panel, (16, PANEL - 10), (end, PANEL - 10), INK, 2)
-    _write(panel, f"{bar_m:g} m", end + 6, PANEL - 5, 0.5)
+    write_text(panel, f"{bar_m:g} m", end + 6, PANEL - 5, 0.5)
     return panel

@@ -14,7 +14,13 @@ from amodal_recon.mapping.volume import State
 
 
 @dataclass
-class Report:
+class _Written:
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+
+@dataclass
+class Report(_Written):
     recording: str
     poses: str  # where they came from
     frame: str  # of the map
@@ -28,8 +34,20 @@ class Report:
     settings: dict[str, Any]
     version: int = 1
 
-    def write(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+@dataclass
+class SceneReport(_Written):
+    source: str
+    priors: dict[str, str]  # by role
+    is_metric: bool
+    frame: str | None  # of the map, if the scene is in one
+    views: list[str]  # one for each row of trajectory.txt
+    splats: int
+    psnr: list[float]  # of the scene against each view that it was fitted to
+    notices: list[str]
+    seconds: dict[str, float]  # by stage
+    settings: dict[str, Any]
+    version: int = 1
 
 
 def surface_m2(mesh: Mesh) -> dict[str, float]:

@@ -24,7 +24,7 @@ NORMAL = 3  # (3) mean unit normal; an observed one faces the sensor
 WEIGHT = 6  # of the means
 STRENGTH = 7  # observed: misses that it will outlast; otherwise its probability
 THIN = 8  # share of its returns that had nothing beside them; negative for a remnant
-TRAVEL = 9  # the odometer when last seen, metres
+TRAVEL = MAKER = 9  # observed: the odometer when last seen, metres; otherwise who guessed it
 COLUMNS = 10
 
 BLOCKS, PAGES, SURFELS, REVISION = range(4)  # entries of `counts`

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from amodal_recon.mapping.volume import State, Volume
 ECHO_M = 0.2  # a guess this near a better surface, and parallel to it, is that surface again
 
 
+class Maker(IntEnum):
+    """Several can fit surface in one region, and each replaces only its own."""
+
+    USUAL = 0  # SDRO's fits and a completer's predictions
+    MONOCULAR = 1
+    SCENE = 2
+
+
 @dataclass
 class Guess:
     """Patches of surface for one region."""
@@ -24,6 +33,7 @@ class Guess:
     normals: Array  # (N, 3) unit, of either sign
     probabilities: Array  # (N,)
     patch_m: float  # the width of each patch
+    maker: Maker = Maker.USUAL
 
 
 @dataclass
@@ -35,7 +45,7 @@ class Answer:
 
 
 def write_guess(volume: Volume, guess: Guess) -> None:
-    """Replace what this source said before about the region's voxels."""
+    """Replace what this source and maker said before about the region's voxels."""
     if guess.source not in (State.FITTED, State.PREDICTED):
         raise ValueError("only a sensor makes observations")
     low, high = np.rint(volume.to_voxels(guess.region_m)).astype(np.int64)
@@ -43,10 +53,11 @@ def write_guess(volume: Volume, guess: Guess) -> None:
     across = math.ceil(width / 0.6)
     most = min(len(guess.points_m) * across**2, math.prod((high - low).tolist()))
     blocks = volume.edit(min(most, math.prod(((high - low) // 8 + 2).tolist())), most)
-    _erase(blocks, int(guess.source), low, high)
+    author = int(guess.source), int(guess.maker)
+    _erase(blocks, *author, low, high)
     patches = np.c_[volume.to_voxels(guess.points_m), guess.normals, guess.probabilities]
     echo = max(round(ECHO_M / volume.voxel_m), 1)
-    _stamp(blocks, int(guess.source), low, high, patches, width, across, echo)
+    _stamp(blocks, *author, low, high, patches, width, across, echo)
 
 
 def forget_guesses(volume: Volume, source: State) -> None:
@@ -63,7 +74,7 @@ def _inside(voxel: Vector, low: Array, high: Array) -> bool:
 
 
 @kernel
-def _erase(blocks: b.Blocks, source: int, low: Array, high: Array) -> None:
+def _erase(blocks: b.Blocks, source: int, maker: int, low: Array, high: Array) -> None:
     for k in range(low[2] >> 3, (high[2] >> 3) + 1):
         for j in range(low[1] >> 3, (high[1] >> 3) + 1):
             for i in range(low[0] >> 3, (high[0] >> 3) + 1):
@@ -73,7 +84,10 @@ def _erase(blocks: b.Blocks, source: int, low: Array, high: Array) -> None:
                     while word:
                         bit = b.lowest_bit(word)
                         word ^= 1 << bit
-                        if _inside(b.voxel_of(blocks, block, 64 * z + bit), low, high):
+                        made_by = blocks.surfels[b.slot_of(blocks, block, 64 * z + bit), b.MAKER]
+                        if made_by == maker and _inside(
+                            b.voxel_of(blocks, block, 64 * z + bit), low, high
+                        ):
                             blocks.masks[block, source, z] ^= 1 << bit
                             b.touch(blocks, block)
 
@@ -94,6 +108,7 @@ def _is_echo(blocks: b.Blocks, point: Vector, normal: Vector, source: int, reach
 def _stamp(
     blocks: b.Blocks,
     source: int,
+    maker: int,
     low: Array,
     high: Array,
     patches: Array,
@@ -127,4 +142,5 @@ def _stamp(
                 blocks.surfels[slot, b.OFFSET + 2] += lift
                 put(blocks.surfels, slot, b.NORMAL, normal)
                 blocks.surfels[slot, b.STRENGTH] = probability
+                blocks.surfels[slot, b.MAKER] = maker
                 b.touch(blocks, block)

@@ -23,7 +23,7 @@ class Correction:
     def __init__(self, volume: Volume, jump: Jump, settled_m: float = -1.0) -> None:
         self._volume = volume
         self._travel_m = np.array([point.travel for point in volume.track])
-        self._moves = _moves(self._travel_m, volume.corrected_at_m, jump)
+        self._moves = moves_along(self._travel_m, volume.corrected_at_m, jump)
         if not jump.new_frame:
             self._moves[self._travel_m < settled_m] = np.eye(4)
 
@@ -72,7 +72,7 @@ class Correction:
         return new
 
 
-def _moves(travel_m: Array, corrected_at_m: float, jump: Jump) -> Array:
+def moves_along(travel_m: Array, corrected_at_m: float, jump: Jump) -> Array:
     """For each waypoint, how what was seen from there moves."""
     shift = poses.transform(jump.new_from_old, jump.robot) - jump.robot
     turn = Rotation.from_matrix(jump.new_from_old[:3, :3]).as_rotvec()

@@ -10,10 +10,10 @@ from amodal_recon.priors import filling, sfm
 from amodal_recon.priors.checkpoints import Shelf
 from amodal_recon.priors.stereo import with_stereo_depth
 from amodal_recon.priors.views import View
+from amodal_recon.progress import Advance
 from amodal_recon.recordings.photos import Photo
 from amodal_recon.settings import SceneSettings
 
-Advance = Callable[[int, int], None]  # done, total
 _LEARNED = {
     "mapanything": ("point_maps", "MapAnything"),
     "dust3r": ("point_maps", "Dust3r"),
@@ -47,7 +47,9 @@ def load_priors(settings: SceneSettings, has_poses: bool) -> Priors:
     """`auto` takes each learned one that is installed and has its weights on this computer."""
     priors, shelf = Priors(), Shelf(settings.weights, may_download=settings.priors == "learned")
     wanted = {"depth": "relative_depth", "inpainting": "inpaint"}
-    if not has_poses:
+    if has_poses:
+        priors.names["geometry"] = "the recording's poses, and its depth or else semi-global stereo"
+    else:
         wanted = {settings.point_maps: "geometry", **wanted}
     for name, role in wanted.items() if settings.priors != "classical" else ():
         module, kind = _LEARNED[name]

@@ -66,7 +66,9 @@ def add_cost(mean: Array, variance: Array, moments: Array, states: Array, tally:
         common = f(2) * (moments[4 * i + 2] - mean[i] * theirs) + f(FLAT)
         likeness = common / (variance[i] + moments[4 * i + 1] - theirs * theirs + f(FLAT))
         colour = min(moments[4 * i + 3] / f(4 * COLOUR_LEVELS / 3), f(1))
-        cost = f(1 - COLOUR_SHARE) * min(max(f(1) - likeness, f(0)), f(1)) + f(COLOUR_SHARE) * colour
+        cost = (
+            f(1 - COLOUR_SHARE) * min(max(f(1) - likeness, f(0)), f(1)) + f(COLOUR_SHARE) * colour
+        )
         weight = f(states[i] != HIDDEN) * (f(1.15) - cost)
         tally[0, i] += weight * cost
         tally[1, i] += weight
@@ -112,7 +114,10 @@ def aggregate(
             x = column if way > 0 else width - 1 - column
             for path in range(4):
                 dx, dy = (way, 0) if path == 3 else (path - 1, way)
-                edge = grey[y, x] - grey[min(max(y - dy, 0), height - 1), min(max(x - dx, 0), width - 1)]
+                edge = (
+                    grey[y, x]
+                    - grey[min(max(y - dy, 0), height - 1), min(max(x - dx, 0), width - 1)]
+                )
                 eased = max(i32(jump / (1 + abs(edge) / 12)), 2 * step)
                 before = paths[now if path == 3 else 1 - now, x + 1 - dx, path]
                 _advance(costs[y, x], before, paths[now, x + 1, path], sums[y, x], step, eased)

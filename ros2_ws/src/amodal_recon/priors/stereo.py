@@ -5,7 +5,7 @@ finer, sweep along the surface that the one before found, so that slanted ground
 know from the other views' depths what is hidden in them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
@@ -15,6 +15,7 @@ from amodal_recon.jit import Array, for_each
 from amodal_recon.priors import matching
 from amodal_recon.priors.filling import completed_nearness
 from amodal_recon.priors.views import View, compare, neighbours, pixel_mapping
+from amodal_recon.progress import Advance
 
 ROUNDS = ((3, 0), (2, 24), (1, 24))  # how much the images are reduced; the surface's blur, pixels
 SOURCES, WINDOW = 3, 5
@@ -25,7 +26,7 @@ SLIP_PX, WORST_COST, LEAST_PATCH = 1.5, 0.6, 0.0004
 
 
 def with_stereo_depth(
-    views: Sequence[View], depth: float, threads: int, advance: Callable[[int, int], None]
+    views: Sequence[View], depth: float, threads: int, advance: Advance
 ) -> list[View]:
     """`depth` is roughly the typical one."""
     sources = [[views.index(each) for each in _sources(view, views, depth)] for view in views]

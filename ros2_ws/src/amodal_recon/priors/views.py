@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -98,7 +98,7 @@ def neighbours(pose: Array, depth: float, views: Sequence[View], count: int) -> 
     return sorted(views, key=lambda view: separation(pose, view.pose, depth))[:count]
 
 
-def separation(a: Array, b: Array, depth: float) -> float:
-    """About the angle between two cameras' views of things `depth` away, in radians."""
-    moved, turned = (np.linalg.norm(a[:3, column] - b[:3, column]) for column in (3, 2))
-    return float(moved / depth + 0.3 * turned)
+def separation(a: Array, b: Array, depth: float) -> Any:
+    """About the angle between (..., 4, 4) cameras' views of things `depth` away, in radians."""
+    turned, moved = (np.linalg.norm((a - b)[..., :3, column], axis=-1) for column in (2, 3))
+    return moved / depth + 0.3 * turned

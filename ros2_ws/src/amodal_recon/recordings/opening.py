@@ -29,6 +29,13 @@ def open_recording(path: str | Path, settings: Settings) -> Iterator[Recording]:
         yield recording
 
 
+def is_recording(path: Path) -> bool:
+    """As opposed to photos or a video."""
+    if path.is_dir():
+        return bool(find_file(path, "depth.txt", "rgb.txt") or bag_paths(path))
+    return not path.exists() or path.suffix.lower() in (".mcap", ".db3", ".bag")
+
+
 def _open(path: Path, settings: Settings, stack: ExitStack) -> Recording:
     tally = Tally()
     if not path.exists():

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageOps
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
@@ -60,7 +60,9 @@ def read_photo(path: Path, pixels: int) -> Photo:
         width, height = height, width
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
-    image = image.convert("RGB").resize(shrunk_size(width, height, pixels), Image.Resampling.LANCZOS)
+    image = image.convert("RGB").resize(
+        shrunk_size(width, height, pixels), Image.Resampling.LANCZOS
+    )
     focal = [zoom.get(ExifTags.Base[tag]) for tag in ("FocalLength", "FocalLengthIn35mmFilm")]
     lens = f"{max(width, height) / min(width, height):.2f} {focal}"
     return Photo(path.name, np.array(image), (width, height), lens)

@@ -147,3 +147,7 @@ def read_series(path: str | Path) -> PoseSeries:
     if stamps_s is None:
         raise InputError(f"{path} has no timestamps, which the poses for a bag need.")
     return as_series(Path(path), stamps_s, rows)
+
+
+def write_poses(rows: Array, path: Path) -> None:
+    np.savetxt(path, rows, ["%.6f"] * 4 + ["%.8f"] * 4, header="timestamp tx ty tz qx qy qz qw")

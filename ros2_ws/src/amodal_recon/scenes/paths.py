@@ -11,7 +11,7 @@ from amodal_recon.priors.views import separation
 
 def tour(places: Array, depth: float) -> list[int]:
     """A short order in which to visit (N, 4, 4) poses: the given one, unless that zigzags."""
-    apart = np.array([[separation(a, b, depth) for b in places] for a in places])
+    apart = separation(places[:, None], places, depth)
     tours = [list(range(len(places)))]
     for start in tours[0]:
         order, left = [start], [each for each in tours[0] if each != start]

@@ -28,10 +28,16 @@ def _splat(at: Array, depth: Array) -> None:
                         depth[v, u] = z
 
 
+def warped_depth(view: View, camera: Camera, pose: Array) -> Array:
+    depth = np.full(camera.shape, np.nan, np.float32)
+    _splat(view.seen_from(camera, pose).reshape(3, -1), depth)
+    return depth
+
+
 def warp(view: View, camera: Camera, pose: Array, clean: bool = True) -> View:
     """A pixel that nothing landed on has no depth. Nor, if `clean`, has one among such holes."""
     warped = View.without_depth(view.name, view.rgb, camera, pose)
-    _splat(view.seen_from(camera, pose).reshape(3, -1), warped.depth)
+    warped.depth = warped_depth(view, camera, pose)
     at = warped.seen_from(view.camera, view.pose)
     height, width = view.camera.shape
     inward = np.minimum(np.minimum(at[0], width - 1 - at[0]), np.minimum(at[1], height - 1 - at[1]))

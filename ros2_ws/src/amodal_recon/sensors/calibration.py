@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import yaml
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry.cameras import Camera
@@ -93,3 +94,21 @@ def read_calibration(path: Path) -> Calibration:
             f"{path} is not ROS calibration YAML: it needs image_width, image_height, and a "
             "camera_matrix with nine numbers under data."
         ) from None
+
+
+def write_calibration(camera: Camera, path: Path) -> None:
+    matrices = {
+        "camera_matrix": camera.matrix,
+        "distortion_coefficients": np.zeros((1, 5)),
+        "rectification_matrix": np.eye(3),
+        "projection_matrix": np.c_[camera.matrix, np.zeros(3)],
+    }
+    values: dict[str, Any] = {"image_width": camera.width, "image_height": camera.height}
+    values |= {"camera_name": "camera", "distortion_model": "plumb_bob"}
+    for name, matrix in matrices.items():
+        values[name] = {
+            "rows": len(matrix),
+            "cols": matrix.shape[1],
+            "data": matrix.ravel().tolist(),
+        }
+    path.write_text(yaml.safe_dump(values, sort_keys=False, default_flow_style=None))

@@ -1,12 +1,13 @@
 """D2T from coarse views on; start here."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from amodal_recon.priors.choice import Priors
 from amodal_recon.priors.views import View
+from amodal_recon.progress import Progress
 from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.d2t.depth_alignment import with_aligned_depth
 from amodal_recon.scenes.d2t.pseudo_views import pseudo_poses, pseudo_view
@@ -28,7 +29,7 @@ class D2t:
         priors: Priors,
         settings: SceneSettings,
         checkpoint: Checkpoint,
-        progress: Callable[[str, int, int], None],
+        progress: Progress,
     ) -> None:
         self._priors, self._settings = priors, settings
         self._checkpoint, self._progress = checkpoint, progress

@@ -1,5 +1,6 @@
 """Finds the pose from which fixed splats look most like a photo."""
 
+import cv2
 import numpy as np
 import torch
 from scipy.optimize import minimize
@@ -50,3 +51,7 @@ def aligned(splats: Splats, camera: Camera, pose: Array, rgb: Array) -> Array:
         best = found.x * pooled
     nudge.pixels = torch.tensor(best)
     return nudge.pose()
+
+
+def fit_psnr(splats: Splats, view: View) -> float:
+    return min(cv2.PSNR(look(splats, view.camera, view.pose).rgb(), view.rgb), 99.0)

@@ -18,7 +18,9 @@ def _blur(planes: Tensor) -> Tensor:
     """With zeros beyond the edges, which makes it its own adjoint."""
     if planes.is_cuda:
         window = planes.new_tensor(_WINDOW)[None, None]
-        return conv2d(conv2d(planes[:, None], window, padding="same"), window.mT, padding="same")[:, 0]
+        return conv2d(conv2d(planes[:, None], window, padding="same"), window.mT, padding="same")[
+            :, 0
+        ]
     out = torch.empty(planes.shape)
     for plane, blurred in zip(planes.numpy(), out.numpy(), strict=True):
         cv2.sepFilter2D(plane, -1, _WINDOW, _WINDOW, blurred, borderType=cv2.BORDER_CONSTANT)

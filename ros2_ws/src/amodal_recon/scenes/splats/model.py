@@ -75,7 +75,9 @@ def rasterise(splats: Splats, camera: Camera, view: Tensor) -> Render:
     return Render(colour, alpha.squeeze(0), weighted_depth.squeeze(0))
 
 
-def _with_gsplat(shapes: Sequence[Tensor], harmonics: Tensor, view: Tensor, camera: Camera) -> Tensor:
+def _with_gsplat(
+    shapes: Sequence[Tensor], harmonics: Tensor, view: Tensor, camera: Camera
+) -> Tensor:
     from gsplat import rasterization
 
     matrix = view.new_tensor(camera.matrix)

@@ -20,7 +20,11 @@ class Nudge:
         twists[:3, :3, 3], twists[3:, :3, :3] = np.eye(3), np.cross(np.eye(3), np.eye(3)[:, None])
         twists[:3] *= np.median(points[:, 2])
         moves = twists[:, :3] @ np.c_[points, np.ones(len(points))].T
-        flows = view.camera.fx * (moves[:, :2] - moves[:, 2:] * points.T[:2] / points.T[2]) / points.T[2]
+        flows = (
+            view.camera.fx
+            * (moves[:, :2] - moves[:, 2:] * points.T[:2] / points.T[2])
+            / points.T[2]
+        )
         sizes, ways = np.linalg.eigh(np.einsum("aij,bij->ab", flows, flows) / len(points))
         ways /= np.sqrt(np.maximum(sizes, 1e-4 * sizes.max()))
         self._twists = torch.tensor(np.einsum("ak,aij->ijk", ways, twists))

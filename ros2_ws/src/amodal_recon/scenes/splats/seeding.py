@@ -63,7 +63,9 @@ def seed(view: View, chosen: Array) -> Splats:
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     widths = np.hypot(*(np.einsum("ni,nij->nj", each, axes[..., :2]) for each in (across, down)))
     scales = np.c_[WIDTH * np.minimum(widths, LONGEST * pixel), THICKNESS * pixel]
-    turns = Rotation.from_matrix(view.pose[:3, :3] @ axes).as_quat() if len(axes) else np.empty((0, 4))
+    turns = (
+        Rotation.from_matrix(view.pose[:3, :3] @ axes).as_quat() if len(axes) else np.empty((0, 4))
+    )
     harmonics = np.zeros((len(axes), HARMONICS, 3))
     harmonics[:, 0] = (view.rgb[chosen] / 255 - 0.5) / FLAT
     means, logits = poses.transform(view.pose, points[chosen]), np.full(len(axes), LOGIT)

@@ -52,7 +52,9 @@ class Trainer:
         self._shares[0] = 1
         own = start._replace(means=0 * start.means, harmonics=start.harmonics / self._shares)
         self._own = Splats(*(each.clone().requires_grad_() for each in own))
-        groups = [{"params": [each], "lr": RATES[name]} for name, each in self._own._asdict().items()]
+        groups = [
+            {"params": [each], "lr": RATES[name]} for name, each in self._own._asdict().items()
+        ]
         nudges = [target.nudge.pixels for target in targets]
         groups.append({"params": nudges, "lr": POSE_RATE * refine_poses})
         self._adam = torch.optim.Adam(groups, eps=1e-15, fused=torch.__version__ >= "2.4")

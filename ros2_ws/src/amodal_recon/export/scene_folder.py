@@ -1,0 +1,60 @@
+"""The files from which a scene is opened again."""
+
+from pathlib import Path
+
+import numpy as np
+
+from amodal_recon.errors import InputError
+from amodal_recon.export.splat_files import read_splats, write_splats
+from amodal_recon.geometry import poses
+from amodal_recon.jit import Array
+from amodal_recon.recordings import tables
+from amodal_recon.scenes.scene import Scene
+from amodal_recon.scenes.splats.model import splat_device
+from amodal_recon.sensors.calibration import read_calibration, write_calibration
+
+SPLATS, CAMERA, TRAJECTORY = "splats.ply", "camera.yaml", "trajectory.txt"
+
+
+def check_free(folder: Path, source: Path | None = None) -> None:
+    """A scene replaces an earlier scene, but nothing else."""
+    if source and folder.resolve() == source.resolve():
+        raise InputError(f"{folder} holds the input: write the scene to another folder.")
+    ours = (CAMERA, TRAJECTORY, "mesh.ply", "report.json", "preview.png", "sparse", "keyframes")
+    taken = [name for name in (SPLATS, *ours) if (folder / name).exists()]
+    try:
+        if taken:
+            read_splats(folder / SPLATS)
+    except InputError:
+        raise InputError(
+            f"{folder} holds {', '.join(taken)} but no scene, and that would be lost: write to "
+            "another folder."
+        ) from None
+
+
+def write_scene(scene: Scene, folder: Path) -> None:
+    write_splats(scene.splats, folder / SPLATS, origin=scene.origin.tolist(), frame=scene.frame)
+    write_calibration(scene.camera, folder / CAMERA)
+    tables.write_poses(np.c_[scene.stamps_s, poses.to_rows(scene.poses)], folder / TRAJECTORY)
+
+
+def read_path(path: Path) -> tuple[Array, Array]:
+    """Stamps, and (N, 4, 4) poses."""
+    stamps_s, rows = tables.read_poses(path)
+    if len(lost := np.flatnonzero(np.isnan(rows[:, 0]))):
+        raise InputError(f"{path}: pose {lost[0] + 1} is absurd, or has no unit quaternion.")
+    return np.arange(len(rows), dtype=float) if stamps_s is None else stamps_s, poses.from_rows(
+        rows
+    )
+
+
+def read_scene(folder: Path) -> Scene:
+    if not (folder / SPLATS).is_file():
+        raise InputError(f"{folder} holds no scene ({SPLATS}): make one with amodal-recon scene.")
+    splats, facts = read_splats(folder / SPLATS)
+    try:
+        origin, frame = np.array(facts["origin"], float).reshape(3), facts["frame"]
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{folder / SPLATS} is damaged: its header has no origin.") from None
+    camera, path = read_calibration(folder / CAMERA).camera, read_path(folder / TRAJECTORY)
+    return Scene(splats.to(splat_device()), origin, frame and str(frame), camera, *path)

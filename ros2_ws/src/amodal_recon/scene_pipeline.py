@@ -1,0 +1,169 @@
+"""The stages of a scene wired together: photos or frames in, a folder out."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from amodal_recon.errors import InputError
+from amodal_recon.export.colmap import write_colmap
+from amodal_recon.export.pictures import write_png
+from amodal_recon.export.ply import write_mesh
+from amodal_recon.export.report import SceneReport
+from amodal_recon.export.scene_folder import check_free, write_scene
+from amodal_recon.export.scene_preview import write_scene_preview
+from amodal_recon.files import staged
+from amodal_recon.geometry import poses
+from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.jit import default_threads
+from amodal_recon.priors.choice import Priors, load_priors
+from amodal_recon.priors.overlap import check_geometry
+from amodal_recon.priors.stereo import with_stereo_depth
+from amodal_recon.priors.views import View
+from amodal_recon.progress import Progress
+from amodal_recon.recordings.opening import is_recording, open_recording, read_ahead
+from amodal_recon.recordings.photos import Photo, photo_files, read_photo
+from amodal_recon.scenes.checkpoints import Checkpoint
+from amodal_recon.scenes.d2t.method import D2t
+from amodal_recon.scenes.framing import levelled, recentred
+from amodal_recon.scenes.keyframes import USUAL_DEPTH_M, Keyframes, frame_view
+from amodal_recon.scenes.meshing import scene_mesh
+from amodal_recon.scenes.scene import Scene
+from amodal_recon.scenes.splats.aligning import fit_psnr
+from amodal_recon.sensors.frames import Frame
+from amodal_recon.settings import MAX_VIEWS, SceneSettings
+
+LEAST_DEPTH_SHARE = 0.05  # of a keyframe's pixels
+
+
+@dataclass
+class Run:
+    """Posed frames with colour, in order of time."""
+
+    frames: Sequence[Frame]
+    world: str
+    notices: Sequence[str] = ()
+
+
+def read_source(path: Path, settings: SceneSettings, progress: Progress) -> list[Photo] | Run:
+    if is_recording(path):
+        keyframes = Keyframes(settings.keyframes)
+        with open_recording(path, settings) as opened:
+            with closing(opened.frames()) as source, read_ahead(source) as frames:
+                for done, frame in enumerate(frames, 1):
+                    keyframes.add(frame)
+                    progress("Choosing keyframes", done, opened.survey.frames)
+            if not keyframes.frames and opened.tally.skipped:
+                raise opened.tally.nothing_usable()
+            return Run(keyframes.frames, opened.world, opened.tally.notices)
+    files = photo_files(path)
+    if not 3 <= len(files) <= MAX_VIEWS:
+        named = f" ({', '.join(file.name for file in files)})" * (0 < len(files) < 3)
+        raise InputError(
+            f"A scene needs 3 to {MAX_VIEWS} photos, each from another spot, and {path} has "
+            f"{len(files)}{named}."
+        )
+    return [read_photo(file, settings.pixels) for file in files]
+
+
+def build_scene(
+    source: Sequence[Photo] | Run,
+    name: str,
+    output: Path,
+    settings: SceneSettings,
+    progress: Progress,
+) -> tuple[SceneReport, Mesh]:
+    threads, marks = settings.threads or default_threads(), [time.perf_counter()]
+    torch.set_num_threads(threads)
+    run = source if isinstance(source, Run) else None
+    inputs = _keyframe_views(source, settings) if isinstance(source, Run) else source
+    check_free(output)
+    with staged(output) as folder:
+        priors = load_priors(settings, has_poses=bool(run))
+        described = settings.model_dump_json(exclude={"threads"}), *priors.names.values()
+        checkpoint = Checkpoint(output, described, inputs)
+        if not (views := checkpoint.views()):
+            views = _coarse_views(inputs, priors, threads, progress)
+            checkpoint.keep_views(views)
+        views, origin = recentred(views)
+        marks.append(time.perf_counter())
+        splats, views = D2t(priors, settings, checkpoint, progress).build(views)
+        marks.append(time.perf_counter())
+
+        progress("Writing", 0, 1)
+        if isinstance(source, Run):
+            stamps_s = np.array([frame.stamp_s for frame in source.frames])
+            cameras = [frame.colour.camera for frame in source.frames if frame.colour]
+            _write_keyframes(source, views, folder / "keyframes")
+        else:
+            stamps_s = np.arange(len(views), dtype=float)
+            cameras = [v.camera.resized(*p.size) for v, p in zip(views, source, strict=True)]
+        places = poses.compose(np.eye(3), origin) @ np.array([view.pose for view in views])
+        camera = max(cameras, key=cameras.count)
+        scene = Scene(splats, origin, run.world if run else None, camera, stamps_s, places)
+        mesh, names = scene_mesh(splats, views, origin, threads), [view.name for view in views]
+        write_scene(scene, folder)
+        write_mesh(mesh, folder / "mesh.ply")
+        write_colmap(names, cameras, places, mesh, folder / "sparse" / "0")
+        write_scene_preview(scene, views[0].rgb, mesh, folder / "preview.png")
+        seconds = np.diff([*marks, time.perf_counter()]).round(3).tolist()
+        report = SceneReport(
+            source=name,
+            priors=priors.names,
+            is_metric=bool(run),
+            frame=scene.frame,
+            views=names,
+            splats=len(splats.means),
+            psnr=[round(fit_psnr(splats, view), 2) for view in views],
+            notices=[*(run.notices if run else ()), *checkpoint.notices],
+            seconds=dict(zip(("geometry", "splats", "writing"), seconds, strict=True)),
+            settings=settings.model_dump(mode="json", include=set(settings.own_names())),
+        )
+        report.write(folder / "report.json")
+        progress("Writing", 1, 1)
+    checkpoint.discard()
+    return report, mesh
+
+
+def _keyframe_views(run: Run, settings: SceneSettings) -> list[View]:
+    if len(run.frames) < 3:
+        raise InputError(
+            f"A scene needs colour images from 3 places or more, and the run has them from "
+            f"{len(run.frames)}: move the camera, or name it with --topics or --colour-topic."
+        )
+    return [frame_view(frame, settings.pixels) for frame in run.frames]
+
+
+def _coarse_views(
+    inputs: Sequence[Photo] | Sequence[View], priors: Priors, threads: int, progress: Progress
+) -> list[View]:
+    advance = partial(progress, "Finding geometry")
+    views = [each for each in inputs if isinstance(each, View)]
+    if not views:
+        advance(0, 1)
+        views = priors.geometry(
+            [each for each in inputs if isinstance(each, Photo)], threads, advance
+        )
+        check_geometry(views)
+        return levelled(views)
+    has_depth = [(view.confidence > 0).mean() > LEAST_DEPTH_SHARE for view in views]
+    if all(has_depth):
+        return views
+    matched = with_stereo_depth(views, USUAL_DEPTH_M, threads, advance)
+    if not any(has_depth):
+        check_geometry(matched)
+    return [
+        own if has else found for own, found, has in zip(views, matched, has_depth, strict=True)
+    ]
+
+
+def _write_keyframes(run: Run, views: Sequence[View], folder: Path) -> None:
+    folder.mkdir()
+    for frame, view in zip(run.frames, views, strict=True):
+        assert frame.colour
+        write_png(frame.colour.rgb, folder / view.name)

@@ -1,0 +1,76 @@
+"""A scene's surface: as a mesh, and as guesses for the map."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from amodal_recon.geometry.cells import number_cells
+from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.jit import Array
+from amodal_recon.mapping.fusion import fuse
+from amodal_recon.mapping.guesses import Guess, Maker
+from amodal_recon.mapping.meshing import Mesher
+from amodal_recon.mapping.volume import State, Volume
+from amodal_recon.priors.views import View
+from amodal_recon.scenes.splats.aligning import rendered_view
+from amodal_recon.scenes.splats.model import Splats
+from amodal_recon.sensors.frames import ColourView, DepthFrame
+from amodal_recon.settings import Settings
+
+VOXELS_AHEAD, REACH_VOXELS = 150, 600  # to the typical depth, and to the furthest
+UNITS_A_VOXEL = 100
+AGREEMENT = 0.03  # of the depth
+PATCH_M, REGION_M = 0.04, 40.0
+
+
+def scene_mesh(splats: Splats, views: Sequence[View], origin: Array, threads: int) -> Mesh:
+    """The splats' depth, fused. Only where a view measured about the same: no fill is in it."""
+    voxel = float(np.median([view.typical_depth for view in views])) / VOXELS_AHEAD
+    # The map's fusion suits rooms, so the scene is scaled to one.
+    volume, scale = Volume(0.02), 0.02 / voxel
+    settings = Settings(max_range=REACH_VOXELS * volume.voxel_m, threads=threads)
+    for frame in _frames(splats, views, voxel, scale):
+        fuse(volume, frame, settings)
+    mesh = Mesher(threads).mesh(volume)
+    sources = np.full(len(mesh.sources), State.FITTED, np.uint8)
+    return Mesh(mesh.vertices_m / scale + origin, mesh.faces, mesh.colours, sources)
+
+
+def _frames(
+    splats: Splats, views: Sequence[View], voxel: float, scale: float
+) -> Iterable[DepthFrame]:
+    for view in views:
+        depth = rendered_view(splats, view.camera, view.pose).depth
+        kept = (view.confidence > 0) & (np.abs(depth / view.depth - 1) < AGREEMENT)
+        units = np.where(kept & (depth < REACH_VOXELS * voxel), depth / voxel * UNITS_A_VOXEL, 0)
+        pose = view.pose.copy()
+        pose[:3, 3] *= scale
+        yield DepthFrame(
+            stamp_s=0,
+            pose=pose,
+            depth=units.round().astype(np.uint16),
+            metres_per_unit=scale * voxel / UNITS_A_VOXEL,
+            camera=view.camera,
+            colour=ColourView(view.rgb, view.camera, pose),
+        )
+
+
+def as_guesses(mesh: Mesh) -> list[Guess]:
+    """Of a metric scene, in regions that fit into a message."""
+    a, b, c = (mesh.vertices_m[corner] for corner in mesh.faces.T)
+    normals = np.cross(b - a, c - a)
+    doubled_m2 = np.linalg.norm(normals, axis=1)
+    if not (sound := doubled_m2 > 1e-12).any():
+        return []
+    patch_m = min(max(float(np.median(doubled_m2)) ** 0.5, PATCH_M), 0.6)
+    points_m, normals = (a + b + c)[sound] / 3, normals[sound] / doubled_m2[sound, None]
+    kept = number_cells(points_m // patch_m)[2]
+    points_m, normals = points_m[kept], normals[kept]
+    low_m, high_m = np.floor(points_m.min(axis=0)) - 1, np.ceil(points_m.max(axis=0)) + 1
+    cells, guesses = (points_m - low_m) // REGION_M, []
+    for cell in np.unique(cells, axis=0):
+        inside, corner_m = (cells == cell).all(axis=1), low_m + REGION_M * cell
+        region_m = np.array([corner_m, np.minimum(corner_m + REGION_M, high_m)])
+        patches = points_m[inside], normals[inside], np.ones(inside.sum()), 1.5 * patch_m
+        guesses.append(Guess(State.FITTED, region_m, *patches, Maker.SCENE))
+    return guesses

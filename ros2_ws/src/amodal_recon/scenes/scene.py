@@ -1,0 +1,49 @@
+"""A finished scene."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from amodal_recon.geometry import poses
+from amodal_recon.geometry.cameras import Camera
+from amodal_recon.jit import Array
+from amodal_recon.scenes.paths import tour
+from amodal_recon.scenes.splats.aligning import aligned, look
+from amodal_recon.scenes.splats.model import Splats
+
+
+@dataclass
+class Scene:
+    """Poses are world from optical frame. Splats are measured from `origin`, which keeps their
+    float32 exact in a map whose own origin is far away."""
+
+    splats: Splats
+    origin: Array  # (3,)
+    frame: str | None  # of the map; None if the scale is unknown
+    camera: Camera  # at the input's resolution
+    stamps_s: Array  # (N,); a photo's is its number
+    poses: Array  # (N, 4, 4) of the input
+
+    def at(self, stamp_s: float) -> Splats:
+        return self.splats
+
+    def local(self, pose: Array) -> Array:
+        return poses.compose(np.eye(3), -self.origin) @ pose
+
+    def render(self, pose: Array, camera: Camera | None = None, stamp_s: float = 0.0) -> Array:
+        """(height, width, 3) uint8 RGB."""
+        return look(self.at(stamp_s), camera or self.camera, self.local(pose)).rgb()
+
+    def aligned(self, pose: Array, camera: Camera, rgb: Array, stamp_s: float = 0.0) -> Array:
+        """The pose near this one from which the scene looks most like an image."""
+        found = aligned(self.at(stamp_s), camera, self.local(pose), rgb)
+        return poses.compose(np.eye(3), self.origin) @ found
+
+    def tour(self) -> list[int]:
+        """A short order in which to visit its poses."""
+        return tour(self.poses, self.depth_ahead())
+
+    def depth_ahead(self) -> float:
+        """How far from the first camera most of the scene is."""
+        means = self.splats.means[::16].cpu().numpy()
+        return float(np.median(np.linalg.norm(means - self.local(self.poses[0])[:3, 3], axis=1)))
