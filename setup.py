@@ -30,16 +30,21 @@ setup(
         "numba>=0.59",
         "numpy>=1.26",
         "opencv-python-headless>=4.8",
+        "pi-heif>=0.15",
+        "pillow>=10",
         "plyfile>=1.0",
+        "pycolmap>=4.0; platform_machine != 'aarch64'",  # it has no wheel there
         "pydantic>=2.5",
         "pyyaml>=5.4",
         "rich>=13",
         "rosbags>=0.11,<0.12",
         "safetensors>=0.4",
         "scikit-image>=0.22",
-        "scipy>=1.11",
+        "scipy>=1.12",
         "torch>=2.1",
+        "trimesh>=4",
         "typer>=0.12",
+        "viser>=0.2.23",
         "zstandard>=0.21",
     ],
     extras_require={
@@ -51,22 +56,30 @@ setup(
             "huggingface_hub",
             "import-linter",
             "mypy",
-            "pillow",
+            "pillow-heif",
+            "playwright",
             "pytest",
             "pytest-xdist",
             "ruff",
             "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",
         ],
-        "volfill": ["huggingface_hub", "pillow"],  # and MoGe, which is not on PyPI
-        "bench": ["octomap-python", "open3d", "trimesh"],
+        "volfill": ["huggingface_hub"],  # and MoGe, which is not on PyPI
+        "priors": ["diffusers", "ftfy", "huggingface_hub", "transformers"],  # see docs/priors.md
+        "bench": ["octomap-python", "open3d"],
     },
     entry_points={
         "console_scripts": [
             "amodal-recon = amodal_recon.cli.main:main",
             *(
                 f"{node} = amodal_recon.nodes.main:{node}"
-                for node in ("mapper", "completer", "surface_fitter", "simulated_robot")
+                for node in (
+                    "mapper",
+                    "completer",
+                    "surface_fitter",
+                    "scene_builder",
+                    "simulated_robot",
+                )
             ),
         ]
     },

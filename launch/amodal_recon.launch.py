@@ -24,6 +24,7 @@ ARGUMENTS = {
     "use_sim_time": ("", "true to follow /clock."),
     "completer": ("", "compact, volfill or volfill-small; none also if it runs elsewhere."),
     "fitter": ("true", "false without a 3D lidar, or if the surface fitter runs elsewhere."),
+    "scene_path": ("", "A folder for scenes; if given, the scene builder runs too."),
     "nav2": ("false", "true to announce the masks that config/nav2_*.yaml use."),
     "rviz": ("false", "true to open RViz."),
     "simulate": ("false", "true to add a simulated robot."),
@@ -62,6 +63,8 @@ def suite(context):
         actions.append(node("completer", ["completer"], respawn=True, respawn_delay=10.0))
     if is_on["fitter"]:
         actions.append(node("surface_fitter", respawn=True, respawn_delay=10.0))
+    if given["scene_path"]:
+        actions.append(node("scene_builder", ["scene_path"], respawn=True, respawn_delay=10.0))
     if is_on["simulate"]:
         actions.append(node("simulated_robot"))
     if is_on["nav2"]:

@@ -33,7 +33,7 @@ from amodal_recon.recordings.stills import Still
 from amodal_recon.recordings.tables import write_poses
 from amodal_recon.sensors.calibration import read_calibration
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Jump, ScanFrame
-from amodal_recon.settings import FitSettings, SceneSettings, Settings
+from amodal_recon.settings import FitSettings, SceneSettings, Settings, VideoSettings
 from amodal_recon.simulation.demo import Demo
 from amodal_recon.simulation.outings import Places
 from amodal_recon.simulation.shapes import read_meshes
@@ -46,8 +46,9 @@ if TYPE_CHECKING:  # these load torch
 __all__ = [
     "Camera", "ColourFrame", "ColourView", "DepthFrame", "FitSettings", "InputError", "Mapper",
     "Report", "ScanFrame", "SceneReport", "SceneSettings", "Settings", "State", "Surface", "Survey",
-    "Volume", "complete", "demo", "distances", "fit", "inspect", "load_completer", "load_scene",
-    "load_volume", "open_recording", "render", "replay", "save_volume", "scene", "train", "view",
+    "VideoSettings", "Volume", "complete", "demo", "distances", "fit", "inspect", "load_completer",
+    "load_scene", "load_volume", "open_recording", "render", "replay", "save_volume", "scene",
+    "scene4d", "splats", "train", "view",
 ]  # fmt: skip
 STAGES = ("loading", "fusing", "fitting", "completing", "writing")
 
@@ -154,12 +155,42 @@ def scene(
 ) -> SceneReport:
     """Build splats from a folder of photos, or from keyframes of a bag or an RGB-D folder."""
     from amodal_recon.export.scene_folder import check_free
-    from amodal_recon.scene_pipeline import build_scene, read_source
+    from amodal_recon.scene_pipeline.photos import build_scene, read_source
 
     settings = settings or SceneSettings()
     check_free(Path(output), Path(source))
     inputs = read_source(Path(source), settings, progress)
     return build_scene(inputs, str(source), Path(output), settings, progress)[0]
+
+
+def scene4d(
+    source: str | Path,
+    output: str | Path,
+    settings: VideoSettings | None = None,
+    progress: Progress = no_progress,
+) -> SceneReport:
+    """Build a moving scene from a video file, a folder of frames, an RGB-D folder or a bag."""
+    from amodal_recon.export.scene_folder import check_free
+    from amodal_recon.scene_pipeline.videos import build_scene4d, read_footage
+
+    settings = settings or VideoSettings()
+    check_free(Path(output), Path(source))
+    footage = read_footage(Path(source), settings, progress)
+    return build_scene4d(footage, str(source), Path(output), settings, progress)[0]
+
+
+def splats(scene: str | Path, output: str | Path, frame: float = 0) -> None:
+    """Write a moving scene as it is in one frame, or between two, to a splat PLY."""
+    from amodal_recon.export.splat_files import write_splats
+
+    opened, path = load_scene(scene), Path(output)
+    if path.suffix.lower() != ".ply" or path.parent.resolve() == Path(scene).resolve():
+        raise InputError(f"{path} should end in .ply, and be outside the scene's own folder.")
+    if not 0 <= frame <= (last := len(opened.stamps_s) - 1):
+        raise InputError(f"The scene has the frames 0 to {last}, and not {frame:g}.")
+    stamp_s = float(np.interp(frame, np.arange(last + 1), opened.stamps_s))
+    with staged(path.parent) as folder:
+        write_splats(opened.at(stamp_s), folder / path.name, origin=opened.origin.tolist())
 
 
 def load_scene(folder: str | Path) -> "Scene":
@@ -194,7 +225,7 @@ def render(
         if align_to:
             advance = partial(progress, "Aligning")
             places = renders.aligned_poses(opened, lens, stamps_s, places, Path(align_to), advance)
-        if fly_through and not poses:
+        if fly_through and not (poses or opened.clips):
             places = places[opened.tour()]
         write = renders.write_fly_through if fly_through else renders.write_images
         names = write(opened, lens, stamps_s, places, folder, partial(progress, "Rendering"))
@@ -202,7 +233,7 @@ def render(
 
 
 def view(folder: str | Path, port: int = 8080) -> "Viewer":
-    """Serve a 3D page of a scene or of `replay`'s output at the result's `url`, until its `stop`."""
+    """Serve a 3D page of a scene or a map at the result's `url`, until its `stop`."""
     from amodal_recon.export.viewer import Viewer
 
     return Viewer(Path(folder), port)

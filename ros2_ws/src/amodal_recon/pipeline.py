@@ -130,8 +130,8 @@ class Mapper:
 
         if frame != self.volume.frame:
             raise InputError(
-                f"The scene is in '{frame}' and the map in '{self.volume.frame}', which do not line "
-                "up: build both with the same --world-frame or --poses."
+                f"The scene is in '{frame}' and the map in '{self.volume.frame}', which do not "
+                "line up: build both with the same --world-frame or --poses."
             )
         for guess in as_guesses(surface):
             write_guess(self.volume, guess)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from amodal_recon.errors import InputError
 
 COMPLETERS = ("compact", "volfill", "volfill-small", "none")
-MAX_VIEWS = 40  # of a scene
+MAX_VIEWS, MAX_FRAMES = 40, 600  # of a scene, and of a moving one
 Model = TypeVar("Model", bound="Checked")
 
 
@@ -279,35 +279,26 @@ class FitSettings(Checked):
             raise InputError("The preset paper fits one closed shape: leave out --kind scene.")
 
 
-class SceneSettings(Settings):
-    """For `scene`. Of the others, it takes those that say how to read a recording."""
+class _SplatSettings(Settings):
+    """Of the mapper's, these take the ones that say how to read a recording."""
 
     priors: Literal["auto", "learned", "classical"] = Field(
         "auto",
         description="classical, which needs no weights; learned, which downloads them; or auto: "
         "each learned one that is installed and has its weights on this computer.",
     )
-    point_maps: Literal["mapanything", "dust3r"] = Field(
-        "mapanything",
-        description="The learned prior for cameras: mapanything, or dust3r, which is for "
-        "non-commercial use only.",
-    )
     weights: Path | None = Field(
         None, description="A folder with a folder for each learned prior, named as on the hub."
     )
-    keyframes: int = Field(12, ge=3, le=MAX_VIEWS, description="The most that are taken of a run.")
     megapixels: float = Field(
         0.45, ge=0.005, le=4, description="Larger images are shrunk to this for the work."
     )
-    splats: int = Field(300_000, ge=1000, le=10_000_000, description="About the most at the start.")
-    steps: int = Field(600, ge=1, le=100_000, description="Of both stages together.")
-    depth_alignment: bool = Field(True, description="Complete the coarse depth with the prior's.")
-    pseudo_views: bool = Field(True, description="Also fit warped views between the real ones.")
-    mask_cleaning: bool = Field(True, description="Drop warped pixels that lie among holes.")
-    refine_poses: bool = Field(True, description="Optimise the cameras with the splats.")
+    splats: int = Field(
+        300_000, ge=1000, le=10_000_000, description="About how many to start with."
+    )
 
     def __init__(self, **values: Any) -> None:
-        for name in ("priors", "point_maps"):
+        for name in ("priors", "point_maps", "paths"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].lower()
         super().__init__(**values)
@@ -321,6 +312,40 @@ class SceneSettings(Settings):
     @property
     def pixels(self) -> int:
         return round(self.megapixels * 1e6)
+
+
+class SceneSettings(_SplatSettings):
+    """For `scene`."""
+
+    point_maps: Literal["mapanything", "dust3r"] = Field(
+        "mapanything",
+        description="The learned prior for cameras: mapanything, or dust3r, which is for "
+        "non-commercial use only.",
+    )
+    keyframes: int = Field(12, ge=3, le=MAX_VIEWS, description="The most that are taken of a run.")
+    steps: int | None = Field(
+        None, ge=1, le=100_000, description="Of both stages. Default: 120, and 40 for each view."
+    )
+    depth_alignment: bool = Field(True, description="Complete the coarse depth with the prior's.")
+    pseudo_views: bool = Field(True, description="Also fit warped views between the real ones.")
+    mask_cleaning: bool = Field(True, description="Drop warped pixels that lie among holes.")
+    refine_poses: bool = Field(True, description="Optimise the cameras with the splats.")
+
+
+class VideoSettings(_SplatSettings):
+    """For `scene4d`."""
+
+    frame_rate: float | None = Field(
+        None, gt=0, description="The most frames a second that are used. Default: all."
+    )
+    steps_a_frame: int = Field(16, ge=1, le=10_000, description="Of fitting, for each frame.")
+    paths: Literal["panorama", "linear", "none"] = Field(
+        "panorama",
+        description="Where views are generated: panorama; linear, past the ends of the camera's "
+        "path; or none, which leaves black what no frame saw.",
+    )
+    split: bool = Field(True, description="Warp the moving points of one frame only, not of all.")
+    masked: bool = Field(True, description="Fit generated views only where the warp fails.")
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

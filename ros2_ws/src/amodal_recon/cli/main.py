@@ -12,7 +12,7 @@ import typer
 
 from amodal_recon.cli.options import with_settings
 from amodal_recon.errors import InputError, printable
-from amodal_recon.settings import FitSettings, SceneSettings, Settings
+from amodal_recon.settings import FitSettings, SceneSettings, Settings, VideoSettings
 
 app = typer.Typer(
     help="Map what a robot sees, and what it cannot see.",
@@ -96,6 +96,35 @@ def scene(
     with progress_bars() as progress:
         report = api.scene(source, output, settings, progress)
     show_scene(report, output)
+
+
+@app.command()
+@with_settings
+def scene4d(
+    settings: VideoSettings,
+    video: Annotated[Path, typer.Argument(help="A video, a folder of frames, or a recording.")],
+    output: Output,
+) -> None:
+    """Build a moving scene from one video, beyond the edges of its frames."""
+    from amodal_recon import api
+    from amodal_recon.cli.display import progress_bars, show_scene
+
+    with progress_bars() as progress:
+        report = api.scene4d(video, output, settings, progress)
+    show_scene(report, output)
+
+
+@app.command()
+def splats(
+    scene: Annotated[Path, typer.Argument(help="The folder of a moving scene.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The PLY file to write.")],
+    frame: Annotated[float, typer.Option(help="From 0; it may lie between two.")] = 0,
+) -> None:
+    """Write one moment of a moving scene as a splat file."""
+    from amodal_recon import api
+
+    api.splats(scene, output, frame)
+    print(printable(f"Wrote {output}."))
 
 
 @app.command()

@@ -14,9 +14,11 @@ PITCH_RAD = 0.9
 OVERSAMPLING = 2
 
 
-def render(mesh: Mesh, layers: list[tuple[Array, Array]], size: int, yaw: float) -> list[Array]:
+def render(
+    mesh: Mesh, layers: list[tuple[Array, Array]], size: int, yaw: float, pitch: float = PITCH_RAD
+) -> list[Array]:
     """RGB pictures from one viewpoint, one for each layer of faces and vertex colours."""
-    view = (poses.from_angles((0, 0, 0), yaw, PITCH_RAD) @ poses.BODY_FROM_OPTICAL)[:3, :3]
+    view = (poses.from_angles((0, 0, 0), yaw, pitch) @ poses.BODY_FROM_OPTICAL)[:3, :3]
     points, pixels = mesh.vertices_m @ view, OVERSAMPLING * size
     shown = points[np.concatenate([faces[:, 0] for faces, _ in layers])]
     if len(shown):

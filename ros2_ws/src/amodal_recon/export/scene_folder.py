@@ -1,11 +1,17 @@
 """The files from which a scene is opened again."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from amodal_recon.errors import InputError
+from amodal_recon.export.motion_files import FILE_NAME as MOTION
+from amodal_recon.export.motion_files import read_motion, write_motion
 from amodal_recon.export.splat_files import read_splats, write_splats
+from amodal_recon.files import staged
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.recordings import tables
@@ -14,14 +20,15 @@ from amodal_recon.scenes.splats.model import splat_device
 from amodal_recon.sensors.calibration import read_calibration, write_calibration
 
 SPLATS, CAMERA, TRAJECTORY = "splats.ply", "camera.yaml", "trajectory.txt"
+ALL: tuple[str, ...] = SPLATS, CAMERA, TRAJECTORY, MOTION, "mesh.ply", "report.json", "preview.png"
+ALL += "sparse", "keyframes", "moving"
 
 
 def check_free(folder: Path, source: Path | None = None) -> None:
     """A scene replaces an earlier scene, but nothing else."""
     if source and folder.resolve() == source.resolve():
         raise InputError(f"{folder} holds the input: write the scene to another folder.")
-    ours = (CAMERA, TRAJECTORY, "mesh.ply", "report.json", "preview.png", "sparse", "keyframes")
-    taken = [name for name in (SPLATS, *ours) if (folder / name).exists()]
+    taken = [name for name in ALL if (folder / name).exists()]
     try:
         if taken:
             read_splats(folder / SPLATS)
@@ -32,8 +39,29 @@ def check_free(folder: Path, source: Path | None = None) -> None:
         ) from None
 
 
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """As `staged`; and what an earlier scene had that this one has not goes too."""
+    check_free(folder)
+    with staged(folder) as scratch:
+        yield scratch
+        stale = [folder / name for name in ALL if not (scratch / name).exists()]
+    for path in stale:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
+
 def write_scene(scene: Scene, folder: Path) -> None:
-    write_splats(scene.splats, folder / SPLATS, origin=scene.origin.tolist(), frame=scene.frame)
+    write_splats(
+        scene.splats,
+        folder / SPLATS,
+        origin=scene.origin.tolist(),
+        frame=scene.frame,
+        moves=bool(scene.clips),
+    )
+    if scene.clips:
+        write_motion(scene.clips, folder)
     write_calibration(scene.camera, folder / CAMERA)
     tables.write_poses(np.c_[scene.stamps_s, poses.to_rows(scene.poses)], folder / TRAJECTORY)
 
@@ -57,4 +85,6 @@ def read_scene(folder: Path) -> Scene:
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{folder / SPLATS} is damaged: its header has no origin.") from None
     camera, path = read_calibration(folder / CAMERA).camera, read_path(folder / TRAJECTORY)
-    return Scene(splats.to(splat_device()), origin, frame and str(frame), camera, *path)
+    splats = splats.to(splat_device())
+    clips = read_motion(folder, splats) if facts.get("moves") else ()
+    return Scene(splats, origin, frame and str(frame), camera, *path, clips)

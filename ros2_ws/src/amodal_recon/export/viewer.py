@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from amodal_recon.jit import Array
 from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.volume import State
 from amodal_recon.scenes.scene import Scene
-from amodal_recon.scenes.splats.harmonics import FLAT
 from amodal_recon.scenes.splats.model import Splats
 
 HOST = "127.0.0.1"
@@ -74,7 +74,11 @@ class Viewer:
     def _add_scene(self, scene: Scene) -> None:
         camera, ahead, places = scene.camera, scene.depth_ahead(), scene.local(scene.poses)
         fov_rad = 2 * np.arctan(camera.height / 2 / camera.fy)
-        self._switch("splats", [self._add_splats("/splats", scene.splats)])
+        self._switch("splats", [self._server.scene.add_frame("/splats", show_axes=False)])
+        if scene.clips:
+            self._add_times(scene)
+        else:
+            self._add_splats("/splats/static", scene.splats)
         frusta = [
             self._server.scene.add_camera_frustum(
                 f"/cameras/{number}",
@@ -91,6 +95,27 @@ class Viewer:
         forward, position = places[len(places) // 2, :3, 2:].T
         self._start_at(position - 0.3 * ahead * forward, position + ahead * forward, fov_rad)
 
+    def _add_times(self, scene: Scene) -> None:
+        """Only what moves is sent again, until the time leaves a clip."""
+        frames = [(clip, i) for clip in scene.clips for i in range(len(clip.stamps_s) - 1)]
+        frames.append((scene.clips[-1], -1))
+        slider, lock = self._server.gui.add_slider("time, frame", 0, len(frames) - 1, 1, 0), Lock()
+        shown: dict[str, Any] = {}
+
+        def show(_: object = None) -> None:
+            with lock:
+                clip, frame = frames[int(slider.value)]
+                if shown.get("clip") is not clip:
+                    self._add_splats("/splats/static", clip.static)
+                if handle := shown.pop("moving", None):
+                    handle.remove()
+                if clip.moving and len(clip.moving[frame].means):
+                    shown["moving"] = self._add_splats("/splats/moving", clip.moving[frame])
+                shown["clip"] = clip
+
+        slider.on_update(show)
+        show()
+
     def _add_splats(self, name: str, splats: Splats) -> Any:
         splats = splats.to("cpu")
         turns = Rotation.from_quat(splats.quaternions.roll(-1, 1).numpy()).as_matrix()
@@ -99,7 +124,7 @@ class Viewer:
             name,
             splats.means.numpy(),
             axes @ axes.swapaxes(1, 2),
-            (FLAT * splats.harmonics[:, 0] + 0.5).clamp(0, 1).numpy(),
+            splats.colours() / 255,
             splats.logits.sigmoid().numpy()[:, None],
         )
 

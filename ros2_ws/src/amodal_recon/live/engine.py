@@ -13,6 +13,7 @@ from amodal_recon.live.archive import Archive
 from amodal_recon.live.grid_feed import GridFeed, Piece
 from amodal_recon.live.inbox import Inbox
 from amodal_recon.live.intake import Intake
+from amodal_recon.live.keyframe_feed import Keyframe, KeyframeFeed
 from amodal_recon.live.live_map import Epoch, LiveMap, OtherMap
 from amodal_recon.live.mesh_feed import Batch, MeshFeed
 from amodal_recon.live.requests import Request, Requests
@@ -20,7 +21,7 @@ from amodal_recon.live.settings import MapperSettings
 from amodal_recon.live.tile_requests import TileRequest, TileRequests
 from amodal_recon.mapping.copying import snapshot
 from amodal_recon.mapping.fusion import nothing_in_range
-from amodal_recon.mapping.guesses import Answer, write_guess
+from amodal_recon.mapping.guesses import Answer, Maker, write_guess
 from amodal_recon.mapping.terrain import Survey
 from amodal_recon.mapping.volume import State
 from amodal_recon.sensors.frames import ColourFrame, Frame, Jump
@@ -41,11 +42,13 @@ class Outlet(Protocol):
     wants_windows: bool
     wants_views: bool
     wants_tiles: bool
+    wants_keyframes: bool
 
     def send_grid(self, piece: Piece) -> None: ...
     def send_mesh(self, batch: Batch) -> None: ...
     def send_window(self, request: Request) -> None: ...
     def send_tile(self, request: TileRequest) -> None: ...
+    def send_keyframe(self, keyframe: Keyframe) -> None: ...
 
 
 class Engine:
@@ -58,6 +61,7 @@ class Engine:
         self.intake, self.map = Intake(settings, self.tally), LiveMap(settings)
         self.grid_feed, self.mesh_feed = GridFeed(settings), MeshFeed()
         self.requests, self.tile_requests = Requests(settings), TileRequests()
+        self._keyframe_feed = KeyframeFeed()
         self.fused: Counter[str] = Counter()
         self.latencies_s: deque[float] = deque(maxlen=300)  # from arrival to the grids' publication
         self._unpublished_s: list[float] = []
@@ -115,14 +119,19 @@ class Engine:
 
     def _add(self, frame: Frame) -> None:
         hits, wants_views = self.map.add(frame, self.intake.world), self._outlet.wants_views
-        if isinstance(frame, ColourFrame) and not wants_views:
-            raise InputError("it has no depth, so it needs the completer volfill to be running.")
+        if isinstance(frame, ColourFrame) and not (wants_views or self._outlet.wants_keyframes):
+            raise InputError(
+                "it has no depth, so it needs the completer volfill or the scene builder."
+            )
         if not (hits or isinstance(frame, ColourFrame)):
             raise nothing_in_range(frame, self.map.voxel_m, self.settings)
         self.fused[frame.sensor] += 1
         self._unpublished_s.append(frame.arrived_s)
         if wants_views and self.map.epoch:
             self.requests.note_frame(self.map.epoch, frame, time.monotonic())
+        epoch = self.map.epoch if self._outlet.wants_keyframes else None
+        if epoch and (keyframe := self._keyframe_feed.due(epoch, frame)):
+            self._outlet.send_keyframe(keyframe)
 
     def _follow(self, jump: Jump) -> None:
         if self._loaded_from and self.map.travelled_m < FIRST_POSE_M and not jump.new_frame:
@@ -143,7 +152,7 @@ class Engine:
             self._stale = True
             if answer.guess.source == State.PREDICTED:
                 self.requests.note_answer(time.monotonic())
-            else:
+            elif answer.guess.maker == Maker.USUAL:
                 self.tile_requests.note_answer(answer.guess.region_m)
 
     def _publish_grids(self) -> None:

@@ -6,9 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from amodal_recon.settings import Checked, Settings
+from amodal_recon.settings import MAX_FRAMES, Checked, SceneSettings, Settings, VideoSettings
 
 MAX_CELLS = 1 << 26  # of a published grid: 410 m square at 5 cm
+
+
+def _with_full_paths(values: dict[str, Any]) -> dict[str, Any]:
+    given = [name for name in values if name.endswith("_path") and isinstance(values[name], str)]
+    return values | {name: Path(values[name]).expanduser().absolute() for name in given}
 
 
 class MapperSettings(Settings):
@@ -50,10 +55,7 @@ class MapperSettings(Settings):
     )
 
     def __init__(self, **values: Any) -> None:
-        for name in ("save_path", "load_path"):
-            if isinstance(values.get(name), str):
-                values[name] = Path(values[name]).expanduser().absolute()
-        super().__init__(**values)
+        super().__init__(**_with_full_paths(values))
 
     def resolved(self, scope: str) -> "MapperSettings":
         """With full topic names, for a robot whose namespace is `scope`, such as / or /left/."""
@@ -73,6 +75,20 @@ class FitterSettings(Checked):
     threads: int = Field(1, ge=1, le=64, description="CPU threads.")
 
 
+class BuilderSettings(SceneSettings, VideoSettings):
+    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
+    scene_path: Path | None = Field(None, description="The folder that a scene is written to.")
+    frames: int = Field(
+        25,
+        ge=4,
+        le=MAX_FRAMES,
+        description="The latest so many make a moving scene; 5 come a second.",
+    )
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**_with_full_paths(values))
+
+
 class RobotSettings(Checked):
     sensors: Literal["camera", "lidar", "laser", "camera+laser"] = Field(
         "camera+laser", description="What the robot carries: camera, lidar, laser or camera+laser."
@@ -83,6 +99,7 @@ class RobotSettings(Checked):
 
 _MODEL = ("completer", "weights", "samples", "sampling_steps", "seed")
 _COMPLETER = (*_MODEL, "threads")
+_BUILDER = "scene_path", "keyframes", "frames", "megapixels", "splats", "steps", "steps_a_frame"
 _NOT_THE_MAPPERS = (*_MODEL, "fit_budget", "poses", "start", "duration")
 # By node: its settings, and those of them that are its parameters.
 PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
@@ -92,5 +109,6 @@ PARAMETERS: dict[str, tuple[type[Checked], tuple[str, ...]]] = {
     ),
     "completer": (CompleterSettings, _COMPLETER),
     "surface_fitter": (FitterSettings, ("threads",)),
+    "scene_builder": (BuilderSettings, (*_BUILDER, "priors", "weights", "threads")),
     "simulated_robot": (RobotSettings, tuple(RobotSettings.model_fields)),
 }

@@ -29,7 +29,7 @@ from amodal_recon.live.settings import PARAMETERS
 from amodal_recon.sensors.tally import kind_of
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-CHANGEABLE = ("save_path", "load_path")
+CHANGEABLE = ("save_path", "load_path", "scene_path")
 FORGET_S = 10.0  # a problem that stayed away this long is logged again if it returns
 STUCK_S = 5.0
 ALONE_S = 10.0
@@ -78,6 +78,12 @@ class AmodalNode(Node):  # type: ignore[misc]
     def every(self, period_s: float, callback: Callable[[], None]) -> None:
         """By a steady clock, so that the node still speaks when simulated time stands still."""
         self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def path(self, name: str) -> Path:
+        if not (path := getattr(self.settings, name)):
+            node = self.get_fully_qualified_name()
+            raise InputError(f"Set the path first: ros2 param set {node} {name} FOLDER")
+        return path
 
     def _declare(self) -> dict[str, Any]:
         given = {}

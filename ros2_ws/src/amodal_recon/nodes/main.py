@@ -44,5 +44,9 @@ def surface_fitter() -> None:
     _start("surface_fitter", "SurfaceFitterNode", LOW_PRIORITY)
 
 
+def scene_builder() -> None:
+    _start("scene_builder", "SceneBuilderNode", LOW_PRIORITY)
+
+
 def simulated_robot() -> None:
     _start("simulated_robot", "SimulatedRobotNode", 0)

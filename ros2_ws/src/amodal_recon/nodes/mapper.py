@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from map_msgs.msg import OccupancyGridUpdate
@@ -22,6 +21,7 @@ from amodal_recon.live.engine import Engine
 from amodal_recon.live.grid_feed import PATCHED, Piece
 from amodal_recon.live.health import Health, Monitor
 from amodal_recon.live.inbox import Letter
+from amodal_recon.live.keyframe_feed import Keyframe
 from amodal_recon.live.mesh_feed import Batch
 from amodal_recon.live.requests import Request
 from amodal_recon.live.tile_requests import TileRequest
@@ -43,6 +43,7 @@ class MapperNode(AmodalNode):
         self._named = self.settings.resolved(self._scope)
         self._guesses = self.resolve_topic_name("guesses")
         self.wants_mesh = self.wants_windows = self.wants_views = self.wants_tiles = False
+        self.wants_keyframes = False
         self._engine = Engine(self._named, self)
         self._monitor = Monitor(self._engine)
         publisher = self.create_publisher
@@ -52,14 +53,15 @@ class MapperNode(AmodalNode):
         self._windows = publisher(PointCloud2, "local_map", 1)
         self._views = publisher(PointCloud2, "local_view", 1)
         self._tiles = publisher(PointCloud2, "local_tile", 1)
+        self._keyframes = publisher(PointCloud2, "keyframes", 5)
         watched = {**{name: self._wholes[name] for name in PATCHED}, "mesh": self._mesh}
         self._audiences = {name: Audience(self, each) for name, each in watched.items()}
         self._inputs = Subscriptions(self, self.settings.qos, self._receive)
         self.every(0.25, self._follow_graph)
         waiting = ReentrantCallbackGroup()  # so that a call that waits holds up no message
         for name, start in (
-            ("save_map", lambda: self._engine.save(self._path("save_path"))),
-            ("load_map", lambda: self._engine.load(self._path("load_path"))),
+            ("save_map", lambda: self._engine.save(self.path("save_path"))),
+            ("load_map", lambda: self._engine.load(self.path("load_path"))),
             ("reset", self._engine.reset),
         ):
             self.create_service(Trigger, name, self._service(start), callback_group=waiting)
@@ -114,6 +116,7 @@ class MapperNode(AmodalNode):
             self._engine.mesh_feed.resend()
         self.wants_mesh = self._audiences["mesh"].count > 0
         self.wants_windows, self.wants_tiles = map(self._is_answered, (self._windows, self._tiles))
+        self.wants_keyframes = self._is_answered(self._keyframes)
         readers = self.get_subscriptions_info_by_topic(self._views.topic_name)
         self.wants_views = any(reader.node_name == "completer" for reader in readers)
 
@@ -172,11 +175,8 @@ class MapperNode(AmodalNode):
         cloud.header.stamp = self.get_clock().now().to_msg()
         self._tiles.publish(cloud)
 
-    def _path(self, name: str) -> Path:
-        if not (path := getattr(self.settings, name)):
-            node = self.get_fully_qualified_name()
-            raise InputError(f"Set the path first: ros2 param set {node} {name} FOLDER")
-        return path
+    def send_keyframe(self, keyframe: Keyframe) -> None:
+        self._keyframes.publish(voxels.from_keyframe(keyframe))
 
     def _service(self, start: Callable[[], Future[str]]) -> Callable[..., Any]:
         async def serve(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:

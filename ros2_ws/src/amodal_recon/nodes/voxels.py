@@ -17,16 +17,17 @@ from amodal_recon.completion.window import CELL_M, LEVELS, SIDE, Window
 from amodal_recon.errors import InputError
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
+from amodal_recon.live.keyframe_feed import Keyframe
 from amodal_recon.live.requests import Request
 from amodal_recon.live.tile_requests import TileRequest
-from amodal_recon.mapping.guesses import Answer, Guess
+from amodal_recon.mapping.guesses import Answer, Guess, Maker
 from amodal_recon.mapping.volume import State
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame
 from amodal_recon.sensors.streams import OWN_FRAME
 from amodal_recon.surface.map_gaps import MARGIN, Gaps, cell_m
 from amodal_recon.surface.map_gaps import SIDE as TILE_SIDE
 
-VERSION = 2
+VERSION = 3
 OCCUPIED = 3  # the state of a window's cell; below it, the number of its halves that are free
 ORIENTED = ("x", "y", "z", "normal_x", "normal_y", "normal_z")
 MAX_REGION_M, MAX_PATCH_M = 50.0, 1.0
@@ -69,15 +70,15 @@ def to_request(cloud: PointCloud2) -> Request:
         raise InputError("it is not a window of the map.") from None
 
 
-def from_view(view: View) -> PointCloud2:
+def from_view(view: View, **more: Any) -> PointCloud2:
     """One row of bytes: the depth image if there is one, then the colour image if there is one."""
-    images, facts = [], dict[str, Any](stamp=view.stamp_s, pose=view.pose.tolist())
+    images, facts = [], dict[str, Any](stamp=view.stamp_s, pose=view.pose.tolist(), **more)
     if isinstance(view, DepthFrame):
         images.append(view.depth.astype("<u2").tobytes())
         facts |= {"depth": astuple(view.camera), "unit": view.metres_per_unit}
     if view.colour:
         images.append(view.colour.rgb.tobytes())
-        facts |= {"colour": astuple(view.colour.camera)}
+        facts |= {"colour": astuple(view.colour.camera), "colour_pose": view.colour.pose.tolist()}
     field = PointField(name="byte", datatype=PointField.UINT8, count=1)
     return _cloud(np.frombuffer(b"".join(images), np.uint8)[None, :, None], [field], **facts)
 
@@ -89,7 +90,11 @@ def to_view(cloud: PointCloud2) -> View:
         if "colour" in facts:
             camera = Camera(*facts["colour"])
             data, rgb = np.split(data, [-3 * camera.width * camera.height])
-            colour = ColourView(rgb.reshape(*camera.shape, 3), camera, pose)
+            colour = ColourView(
+                rgb.reshape(*camera.shape, 3),
+                camera,
+                np.array(facts["colour_pose"], float).reshape(4, 4),
+            )
             if "depth" not in facts:
                 return ColourFrame(stamp_s=stamp_s, pose=pose, colour=colour)
         camera = Camera(*facts["depth"])
@@ -103,6 +108,20 @@ def to_view(cloud: PointCloud2) -> View:
         )
     except (ValueError, KeyError, TypeError):
         raise InputError("it is not a view from a mapper.") from None
+
+
+def from_keyframe(keyframe: Keyframe) -> PointCloud2:
+    epoch, world, frame = keyframe
+    assert isinstance(frame, View)
+    return from_view(frame, epoch=epoch, world=world, sensor=frame.sensor)
+
+
+def to_keyframe(cloud: PointCloud2) -> Keyframe:
+    view, facts = to_view(cloud), _facts(cloud)
+    if not (view.colour and {"epoch", "world", "sensor"} <= facts.keys()):
+        raise InputError("it is not a keyframe from a mapper.")
+    view.sensor = str(facts["sensor"])
+    return Keyframe(str(facts["epoch"]), str(facts["world"]), view)
 
 
 def _oriented(region_m: Array, rows: Array, last: str, **facts: Any) -> PointCloud2:
@@ -154,7 +173,7 @@ def from_answer(answer: Answer) -> PointCloud2:
     guess = answer.guess
     facts = {"epoch": answer.epoch, "source": guess.source.name.lower(), "patch": guess.patch_m}
     rows = np.c_[guess.points_m, guess.normals, guess.probabilities]
-    return _oriented(guess.region_m, rows, "probability", **facts)
+    return _oriented(guess.region_m, rows, "probability", maker=guess.maker.name.lower(), **facts)
 
 
 def to_answer(cloud: PointCloud2) -> Answer:
@@ -163,7 +182,12 @@ def to_answer(cloud: PointCloud2) -> Answer:
         source = {"fitted": State.FITTED, "predicted": State.PREDICTED}[facts["source"]]
         if not 0 < (patch_m := float(facts["patch"])) <= MAX_PATCH_M:
             raise InputError("its patches are of an absurd size.")
-        guess = Guess(source, *_from_oriented(cloud, facts["region"]), patch_m)
+        guess = Guess(
+            source,
+            *_from_oriented(cloud, facts["region"]),
+            patch_m,
+            Maker[str(facts["maker"]).upper()],
+        )
         return Answer(str(facts["epoch"]), guess)
     except (ValueError, KeyError, TypeError):
         raise InputError("it is not a result of one of our nodes.") from None

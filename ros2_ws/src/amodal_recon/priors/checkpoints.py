@@ -10,22 +10,28 @@ import torch
 from amodal_recon.errors import InputError
 
 
+class Unavailable(InputError):
+    """A model's code or weights are not here, as opposed to damaged."""
+
+
 def require(purpose: str, remedy: str, *modules: str) -> None:
     if missing := [name for name in modules if not find_spec(name)]:
-        raise InputError(f"{purpose} needs {' and '.join(missing)}: {remedy}")
+        raise Unavailable(f"{purpose} needs {' and '.join(missing)}: {remedy}")
 
 
-def download(repository: str, name: str, cached_only: bool = False) -> Path:
-    """From Hugging Face, or from its cache on this computer."""
+def download(repository: str, name: str | None, cached_only: bool = False) -> Path:
+    """One file or all, from Hugging Face or from its cache on this computer."""
     require(f"Downloading {repository}", "pip install huggingface_hub", "huggingface_hub")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, snapshot_download
 
     try:
+        if not name:
+            return Path(snapshot_download(repository, local_files_only=cached_only))
         return Path(hf_hub_download(repository, name, local_files_only=cached_only))
     except Exception as error:  # its errors have no common base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(
-            f"Cannot get {name} of {repository} from Hugging Face ({cause}): download it "
+        raise Unavailable(
+            f"Cannot get {name or 'the files'} of {repository} from Hugging Face ({cause}): download it "
             "elsewhere, and give its folder with --weights."
         ) from None
 
@@ -38,11 +44,16 @@ class Shelf(NamedTuple):
 
     def find(self, repository: str, *files: str) -> Path:
         """The folder that holds all of these files of a model."""
+        return self._own(repository, *files) or next(
+            iter({download(repository, name, not self.may_download).parent for name in files})
+        )
+
+    def find_whole(self, repository: str, index: str) -> Path:
+        return self._own(repository, index) or download(repository, None, not self.may_download)
+
+    def _own(self, repository: str, *files: str) -> Path | None:
         own = self.folder / repository.partition("/")[2] if self.folder else None
-        if own and all((own / name).is_file() for name in files):
-            return own
-        paths = [download(repository, name, not self.may_download) for name in files]
-        return paths[0].parent
+        return own if own and all((own / name).is_file() for name in files) else None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """Fills holes in depth and in colour from what is around them. It invents no detail."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
 from amodal_recon.jit import Array, kernel
 from amodal_recon.priors.views import View
+from amodal_recon.priors.warping import warp
 
 REACH = 0.05  # of the image's long side, where the colour is even
-EDGE_LEVELS = 40.0  # a change of colour that counts as much as that reach
+EDGE_LEVELS = 25.0  # a change of colour that counts as much as that reach
 FILL_SIDE = 400  # pixels; planes are fitted at this size or less
-BACKGROUND = 8  # the power of its depth by which a pixel counts
+BACKGROUND, BEHIND = 8, 4  # the power of its depth by which a pixel counts: in holes, in planes
 
 
 @kernel
@@ -55,7 +59,9 @@ def completed_nearness(view: View) -> Array:
     """Inverse depth: the view's own where it is sure, and elsewhere that surface continued."""
     nearness, sure = 1 / view.depth, view.confidence > 0
     low, high = np.quantile(nearness[sure], (0.002, 0.998))
-    filled = along_surfaces(nearness, view.confidence, view.rgb).clip(0.8 * low, 1.5 * high)
+    # What only one view sees is mostly behind something, so further surface counts for more.
+    weights = view.confidence * np.clip(view.depth / view.typical_depth, 0.3, 3) ** BEHIND
+    filled = along_surfaces(nearness, weights, view.rgb).clip(0.8 * low, 1.5 * high)
     return np.where(sure, nearness, filled).astype(np.float32)
 
 
@@ -83,3 +89,19 @@ def _pull_push(image: Array, cover: Array, lean: Array) -> Array:
 
 def inpaint(rgb: Array, depth: Array) -> Array:
     return from_background(rgb.astype(np.float32), depth).round().clip(0, 255).astype(np.uint8)
+
+
+def inpaint_video(views: Sequence[View]) -> list[Array]:
+    """Each frame's holes take what was made up for the one before, where that reaches."""
+    filled: list[View] = []
+    for view in views:
+        rgb, depth = view.rgb, view.depth
+        if filled:
+            before, holes = warp(filled[-1], view.camera, view.pose), np.isnan(depth)
+            rgb, depth = (
+                np.where(holes[..., None], before.rgb, rgb),
+                np.where(holes, before.depth, depth),
+            )
+        whole = 1 / from_background(1 / depth[..., None], depth)[..., 0]
+        filled.append(replace(view, rgb=inpaint(rgb, depth), depth=whole))
+    return [view.rgb for view in filled]

@@ -3,9 +3,8 @@
 import cv2
 import numpy as np
 
-from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
-from amodal_recon.priors.checkpoints import Shelf
+from amodal_recon.priors.checkpoints import Shelf, Unavailable
 from amodal_recon.priors.networks import loading
 
 FILE, SIDE = "inpainting_lama_2025jan.onnx", 512
@@ -16,7 +15,7 @@ class Lama:
 
     def __init__(self, shelf: Shelf) -> None:
         if int(cv2.getVersionMajor()) < 5:
-            raise InputError("LaMa needs OpenCV 5: pip install -U opencv-python-headless.")
+            raise Unavailable("LaMa needs OpenCV 5: pip install -U opencv-python-headless.")
         path = shelf.find(self.REPOSITORY, FILE) / FILE
         with loading(path):
             self._network = cv2.dnn.readNetFromONNX(str(path))

@@ -15,6 +15,7 @@ from amodal_recon.jit import Array, for_each
 from amodal_recon.priors import matching
 from amodal_recon.priors.filling import completed_nearness
 from amodal_recon.priors.views import View, compare, neighbours, pixel_mapping
+from amodal_recon.priors.warping import warp
 from amodal_recon.progress import Advance
 
 ROUNDS = ((3, 0), (2, 24), (1, 24))  # how much the images are reduced; the surface's blur, pixels
@@ -23,6 +24,7 @@ MOST_LEVELS, LEVEL_PX = 256, 1.0
 STEP, JUMP = 30, 500  # the costs of changing by one level, and by more
 NEAREST = 5.0  # times the typical inverse depth
 SLIP_PX, WORST_COST, LEAST_PATCH = 1.5, 0.6, 0.0004
+BORROWED, LIKE_LEVELS = 0.1, 30.0  # the confidence of such depth; how far its colour may differ
 
 
 def with_stereo_depth(
@@ -44,6 +46,10 @@ def with_stereo_depth(
         found = [
             _cross_checked(view, [swept[i] for i in others])
             for view, others in zip(swept, sources, strict=True)
+        ]
+        found = [
+            _with_borrowed_depth(view, [found[i] for i in others])
+            for view, others in zip(found, sources, strict=True)
         ]
     advance(len(ROUNDS), len(ROUNDS))
     return found
@@ -140,3 +146,18 @@ def _cross_checked(view: View, others: Sequence[View]) -> View:
     steps = np.where(agreed, 500 * np.log(view.depth) % 30_000 + 1, 0).astype(np.int16)
     cv2.filterSpeckles(steps, 0, round(LEAST_PATCH * steps.size), 8)
     return replace(view, confidence=view.confidence * (steps > 0))
+
+
+def _with_borrowed_depth(view: View, others: Sequence[View]) -> View:
+    """A view far from the rest matches badly, but sees surface that they have found together."""
+    depth, confidence = view.depth.copy(), view.confidence.copy()
+    for other in others:
+        sure = np.where(other.confidence > BORROWED, other.depth, np.float32("nan"))
+        warped = warp(replace(other, depth=sure), view.camera, view.pose)
+        has = np.isfinite(warped.depth)
+        gain = (view.rgb[has].sum() + 1) / (warped.rgb[has].sum() + 1)
+        apart = np.abs(np.float32(gain) * warped.rgb - view.rgb).mean(axis=2) * has
+        is_like = _mean(apart) < LIKE_LEVELS * _mean(has.astype(np.float32))
+        taken = has & is_like & (confidence == 0)
+        depth[taken], confidence[taken] = warped.depth[taken], BORROWED
+    return replace(view, depth=depth, confidence=confidence)

@@ -25,9 +25,9 @@ class Checkpoint:
     """Named parts, in a scene's folder. Those of other settings or inputs are not seen."""
 
     def __init__(self, scene: Path, settings: Sequence[str], inputs: Sequence[Any]) -> None:
-        """`inputs` are dataclasses of arrays and plain values."""
+        """`inputs` are arrays, or dataclasses of arrays and plain values."""
         digest = hashlib.sha256(json.dumps(settings).encode())
-        for value in (value for each in inputs for value in vars(each).values()):
+        for value in (v for each in inputs for v in getattr(each, "__dict__", {0: each}).values()):
             digest.update(
                 value.tobytes() if isinstance(value, np.ndarray) else ascii(value).encode()
             )

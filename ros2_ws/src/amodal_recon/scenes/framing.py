@@ -13,7 +13,7 @@ NOMINAL_DEPTH = 3.0  # of a scene whose scale is unknown
 ORIGIN_STEP_M = 100.0
 
 
-def levelled(views: Sequence[View]) -> list[View]:
+def levelled(views: Sequence[View], is_metric: bool = False) -> list[View]:
     """With z up, as far as cameras that were held upright tell, and x ahead of the first."""
     turns = np.array([view.pose[:3, :3] for view in views])
     rights, up = turns[:, :, 0], -turns[:, :, 1].mean(axis=0)
@@ -22,7 +22,8 @@ def levelled(views: Sequence[View]) -> list[View]:
     left = np.cross(up, np.cross(up, rights[0]))
     left /= np.linalg.norm(left)
     turn = np.array([np.cross(left, up), left, up])
-    scale = np.float32(NOMINAL_DEPTH / np.median([view.typical_depth for view in views]))
+    typical = np.median([view.typical_depth for view in views])
+    scale = np.float32(1 if is_metric else NOMINAL_DEPTH / typical)
     return [
         replace(
             view,

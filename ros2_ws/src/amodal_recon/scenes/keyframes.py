@@ -8,13 +8,14 @@ import numpy as np
 from amodal_recon.jit import Array
 from amodal_recon.mapping.reposing import moves_along
 from amodal_recon.priors.views import View, separation
+from amodal_recon.priors.warping import warped_depth
 from amodal_recon.recordings.photos import shrunk_size
-from amodal_recon.scenes.warping import warped_depth
 from amodal_recon.sensors.frames import NO_RETURN, DepthFrame, Frame, Jump
 
 USUAL_DEPTH_M = 2.5
 SAME_PLACE = 0.02  # of `separation`
 BLURRED = 0.6  # of a neighbour's sharpness
+LEAST_DEPTH_SHARE = 0.05  # of the pixels
 SURE_M = 6.0  # a depth camera's error grows with the square of the range
 
 
@@ -37,6 +38,10 @@ def frame_view(frame: Frame, pixels: int) -> View:
         depth = coarse.resized(*view.camera.shape[::-1]).depth
     confidence = np.nan_to_num(1 / (1 + (depth / SURE_M) ** 2))
     return replace(view, depth=depth, confidence=confidence)
+
+
+def has_depth(view: View) -> bool:
+    return bool((view.confidence > 0).mean() > LEAST_DEPTH_SHARE)
 
 
 class Odometer:

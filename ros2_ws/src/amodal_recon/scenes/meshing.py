@@ -23,13 +23,13 @@ AGREEMENT = 0.03  # of the depth
 PATCH_M, REGION_M = 0.04, 40.0
 
 
-def scene_mesh(splats: Splats, views: Sequence[View], origin: Array, threads: int) -> Mesh:
+def scene_mesh(shown: Sequence[tuple[Splats, View]], origin: Array, threads: int) -> Mesh:
     """The splats' depth, fused. Only where a view measured about the same: no fill is in it."""
-    voxel = float(np.median([view.typical_depth for view in views])) / VOXELS_AHEAD
+    voxel = float(np.median([view.typical_depth for _, view in shown])) / VOXELS_AHEAD
     # The map's fusion suits rooms, so the scene is scaled to one.
     volume, scale = Volume(0.02), 0.02 / voxel
     settings = Settings(max_range=REACH_VOXELS * volume.voxel_m, threads=threads)
-    for frame in _frames(splats, views, voxel, scale):
+    for frame in _frames(shown, voxel, scale):
         fuse(volume, frame, settings)
     mesh = Mesher(threads).mesh(volume)
     sources = np.full(len(mesh.sources), State.FITTED, np.uint8)
@@ -37,9 +37,9 @@ def scene_mesh(splats: Splats, views: Sequence[View], origin: Array, threads: in
 
 
 def _frames(
-    splats: Splats, views: Sequence[View], voxel: float, scale: float
+    shown: Sequence[tuple[Splats, View]], voxel: float, scale: float
 ) -> Iterable[DepthFrame]:
-    for view in views:
+    for splats, view in shown:
         depth = rendered_view(splats, view.camera, view.pose).depth
         kept = (view.confidence > 0) & (np.abs(depth / view.depth - 1) < AGREEMENT)
         units = np.where(kept & (depth < REACH_VOXELS * voxel), depth / voxel * UNITS_A_VOXEL, 0)

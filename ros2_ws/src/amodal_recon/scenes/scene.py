@@ -1,12 +1,15 @@
 """A finished scene."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
+from amodal_recon.scenes.pastel.clips import Clip
 from amodal_recon.scenes.paths import tour
 from amodal_recon.scenes.splats.aligning import aligned, look
 from amodal_recon.scenes.splats.model import Splats
@@ -23,16 +26,29 @@ class Scene:
     camera: Camera  # at the input's resolution
     stamps_s: Array  # (N,); a photo's is its number
     poses: Array  # (N, 4, 4) of the input
+    clips: Sequence[Clip] = ()  # of a moving scene, whose static splats `splats` are
+
+    def _layers(self, stamp_s: float) -> list[tuple[Splats, float]]:
+        if not self.clips:
+            return [(self.splats, 1.0)]
+        later = (clip for clip in self.clips if clip.stamps_s[-1] > stamp_s + 1e-5)
+        return next(later, self.clips[-1]).layers(stamp_s)
 
     def at(self, stamp_s: float) -> Splats:
-        return self.splats
+        """Before and after its video, a scene stands still."""
+        return self._layers(stamp_s)[0][0]
 
     def local(self, pose: Array) -> Array:
         return poses.compose(np.eye(3), -self.origin) @ pose
 
     def render(self, pose: Array, camera: Camera | None = None, stamp_s: float = 0.0) -> Array:
         """(height, width, 3) uint8 RGB."""
-        return look(self.at(stamp_s), camera or self.camera, self.local(pose)).rgb()
+        renders = [
+            (look(splats, camera or self.camera, self.local(pose)), weight)
+            for splats, weight in self._layers(stamp_s)
+        ]
+        colour = torch.stack([weight * render.colour for render, weight in renders]).sum(0)
+        return renders[0][0]._replace(colour=colour).rgb()
 
     def aligned(self, pose: Array, camera: Camera, rgb: Array, stamp_s: float = 0.0) -> Array:
         """The pose near this one from which the scene looks most like an image."""

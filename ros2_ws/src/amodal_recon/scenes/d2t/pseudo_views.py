@@ -9,8 +9,8 @@ from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.priors.filling import from_background
 from amodal_recon.priors.views import View, neighbours
+from amodal_recon.priors.warping import blend
 from amodal_recon.scenes.paths import spline_poses, tour
-from amodal_recon.scenes.warping import blend
 
 IN_A_GAP, MOST = 6, 36
 WARPED_VIEWS = 3

@@ -54,4 +54,4 @@ def aligned(splats: Splats, camera: Camera, pose: Array, rgb: Array) -> Array:
 
 
 def fit_psnr(splats: Splats, view: View) -> float:
-    return min(cv2.PSNR(look(splats, view.camera, view.pose).rgb(), view.rgb), 99.0)
+    return round(cv2.PSNR(look(splats, view.camera, view.pose).rgb(), view.rgb), 2)

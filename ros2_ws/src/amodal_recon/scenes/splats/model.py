@@ -13,6 +13,7 @@ from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.scenes.splats import cpu
 from amodal_recon.scenes.splats.compositing import MAX_SIDE
+from amodal_recon.scenes.splats.harmonics import FLAT
 
 MAX_PIXELS = 64_000_000
 
@@ -29,8 +30,14 @@ class Splats(NamedTuple):
     def to(self, device: torch.device | str) -> "Splats":
         return Splats(*(each.detach().to(device) for each in self))
 
-    def take(self, chosen: Tensor) -> "Splats":
+    def take(self, chosen: Tensor | slice) -> "Splats":
         return Splats(*(each[chosen] for each in self))
+
+    def colours(self) -> Array:
+        """(N, 3) uint8, without what depends on the direction."""
+        return (
+            (255 * (FLAT * self.harmonics[:, 0] + 0.5)).round().clamp(0, 255).byte().cpu().numpy()
+        )
 
 
 def joined(parts: Sequence[Splats]) -> Splats:

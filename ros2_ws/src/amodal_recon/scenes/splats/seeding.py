@@ -1,7 +1,9 @@
 """The first splats: a flat one for each pixel of surface that no earlier view has covered."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
@@ -9,14 +11,17 @@ from scipy.spatial.transform import Rotation
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.priors.views import View, compare, neighbours
+from amodal_recon.scenes.splats.aligning import rendered_view
 from amodal_recon.scenes.splats.harmonics import FLAT
-from amodal_recon.scenes.splats.model import Splats, joined
+from amodal_recon.scenes.splats.model import Splats, joined, splat_device
 
 HARMONICS = 4  # degree 1: a few views tell no more
 WIDTH, THICKNESS, LONGEST = 0.6, 0.2, 4.0  # in pixels
 LOGIT = 1.5
 SAME_SURFACE = 0.02  # of the depth
 RIVALS = 6  # earlier views that a view is compared with
+COVERS = 1.5  # about how many of its frames a video sees in all
+CLEAR = 0.85  # an alpha
 
 
 def seed_views(views: Sequence[View], most: int) -> tuple[Splats, float]:
@@ -25,6 +30,27 @@ def seed_views(views: Sequence[View], most: int) -> tuple[Splats, float]:
     spacing = max(float(count / most) ** 0.5, 1.0)
     views = [view.reduced(spacing) for view in views]
     return joined([seed(*each) for each in zip(views, _novel(views), strict=True)]), spacing
+
+
+def seed_novel(views: Sequence[View], masks: Sequence[Array], most: int, is_sensed: bool) -> Splats:
+    """For a video: each frame adds, within its mask, what the splats so far leave clear or, by a
+    sensor's depth, lack. They look alike from all sides, which is safest outside its views."""
+    pixels = sum(mask.sum() for mask in masks) / len(masks)
+    spacing = max(float(COVERS * pixels / most) ** 0.5, 1.0)
+    splats = seed(views[0], np.zeros_like(masks[0]), 1)
+    # From the middle, in ever finer steps: few large pieces have few seams.
+    order = sorted(
+        range(len(views)), key=lambda i: -((i - len(views) // 2) & (len(views) // 2 - i) or 1e9)
+    )
+    for i in order:
+        view = replace(views[i], confidence=masks[i].astype(np.float32)).reduced(spacing)
+        shown = rendered_view(splats, view.camera, view.pose)
+        novel = shown.confidence < CLEAR
+        if is_sensed:
+            lacking = (shown.depth > (1 + 3 * SAME_SURFACE) * view.depth).view(np.uint8)
+            novel |= cv2.morphologyEx(lacking, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
+        splats = joined([splats, seed(view, novel & (view.confidence > 0), 1)])
+    return splats
 
 
 def _novel(views: Sequence[View]) -> list[Array]:
@@ -53,8 +79,8 @@ def _tangents(points: Array, axis: int, chosen: Array, pixel: Array) -> Array:
     )
 
 
-def seed(view: View, chosen: Array) -> Splats:
-    """Along the surface of the view's depth, for the pixels of a mask."""
+def seed(view: View, chosen: Array, like: Splats | int = HARMONICS) -> Splats:
+    """Along the surface of the view's depth, for the pixels of a mask; with so many harmonics."""
     points = view.points()
     pixel = view.depth[chosen][:, None] / view.camera.fx
     down, across = (_tangents(points, axis, chosen, pixel) for axis in (0, 1))
@@ -66,8 +92,10 @@ def seed(view: View, chosen: Array) -> Splats:
     turns = (
         Rotation.from_matrix(view.pose[:3, :3] @ axes).as_quat() if len(axes) else np.empty((0, 4))
     )
-    harmonics = np.zeros((len(axes), HARMONICS, 3))
+    harmonics = np.zeros((len(axes), like if isinstance(like, int) else like.harmonics.shape[1], 3))
     harmonics[:, 0] = (view.rgb[chosen] / 255 - 0.5) / FLAT
     means, logits = poses.transform(view.pose, points[chosen]), np.full(len(axes), LOGIT)
     values = means, np.roll(turns, 1, axis=1), np.log(scales), logits, harmonics
-    return Splats(*(torch.tensor(each, dtype=torch.float32) for each in values))
+    return Splats(
+        *(torch.tensor(each, dtype=torch.float32, device=splat_device()) for each in values)
+    )

@@ -1,5 +1,7 @@
 """Fits splats, and the poses of their views, to images."""
 
+import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,28 +11,38 @@ from torch import Tensor
 
 from amodal_recon.jit import Array
 from amodal_recon.priors.views import View
+from amodal_recon.progress import Advance
+from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.splats.losses import colour_loss, depth_loss
-from amodal_recon.scenes.splats.model import Splats, rasterise, splat_device
+from amodal_recon.scenes.splats.model import Splats, joined, rasterise, splat_device
 from amodal_recon.scenes.splats.nudges import Nudge
 
 # Adam's first rates. Means move in pixels of the nearest view, and so do poses.
 RATES = {"means": 0.05, "quaternions": 0.005, "log_scales": 0.01, "logits": 0.05, "harmonics": 0.01}
 POSE_RATE, LAST_SHARE = 0.01, 0.1
 SHINE = 0.1  # the rate of higher harmonics, as a share of the first's
+HASTE = 4.0  # of the rates of parts that only one view shows, which get few steps
 DEPTH_WEIGHT = 0.5
+KEEP_EVERY_S = 20.0
 
 
 class Target:
-    """A view to fit, with its inverse depth as a prior unless it is made up."""
+    """A view to fit, within a mask; it shows the trainer's first part, and perhaps another."""
 
-    def __init__(self, view: View, with_depth: bool) -> None:
-        self.view, self.nudge, device = view, Nudge(view), splat_device()
+    def __init__(
+        self, view: View, with_depth: bool = False, mask: Array | None = None, part: int = 0
+    ) -> None:
+        self.view, self.part, self.nudge, device = view, part, Nudge(view), splat_device()
         self._levels = torch.tensor(view.rgb, device=device).permute(2, 0, 1).contiguous()
         self._nearness = torch.tensor(1 / view.depth, device=device) if with_depth else None
+        self._mask = None if mask is None else torch.tensor(mask, device=device)
 
     def loss(self, splats: Splats) -> Tensor:
-        render = rasterise(splats, self.view.camera, self.nudge.view())
-        loss = colour_loss(render.colour, self._levels / 255)
+        render, photo = rasterise(splats, self.view.camera, self.nudge.view()), self._levels / 255
+        colour = (
+            render.colour if self._mask is None else photo.lerp(render.colour, self._mask.float())
+        )
+        loss = colour_loss(colour, photo)
         if self._nearness is None:
             return loss
         nearness = (render.alpha + 1e-3) / (render.weighted_depth + 1e-3 / self._nearness)
@@ -40,39 +52,87 @@ class Target:
         return replace(self.view, pose=self.nudge.pose())
 
 
-class Trainer:
-    def __init__(self, splats: Splats, targets: Sequence[Target], refine_poses: bool) -> None:
+class _Part:
+    """Splats in the units in which they are optimised."""
+
+    def __init__(self, splats: Splats, views: Sequence[View]) -> None:
         start = splats.to(splat_device())
-        pixels = [
-            (start.means - start.means.new_tensor(view.position)).norm(dim=1) / view.camera.fx
-            for view in (target.view for target in targets)
-        ]
-        self._origins, self._pixel = start.means, torch.stack(pixels).amin(0)[:, None]
-        self._shares = torch.full_like(start.harmonics[0], SHINE)
+        self._origins, self._pixel = start.means, torch.full_like(start.logits, torch.inf)[:, None]
+        for view in views:
+            apart = (start.means - start.means.new_tensor(view.position)).norm(dim=1, keepdim=True)
+            self._pixel = self._pixel.minimum(apart / view.camera.fx)
+        self._shares = start.harmonics.new_full(start.harmonics.shape[1:], SHINE)
         self._shares[0] = 1
         own = start._replace(means=0 * start.means, harmonics=start.harmonics / self._shares)
-        self._own = Splats(*(each.clone().requires_grad_() for each in own))
-        groups = [
-            {"params": [each], "lr": RATES[name]} for name, each in self._own._asdict().items()
-        ]
-        nudges = [target.nudge.pixels for target in targets]
-        groups.append({"params": nudges, "lr": POSE_RATE * refine_poses})
-        self._adam = torch.optim.Adam(groups, eps=1e-15, fused=torch.__version__ >= "2.4")
-        self._rates, self._values = [group["lr"] for group in groups], [*self._own, *nudges]
+        self.fingerprint = zlib.crc32(start.means.cpu().numpy().tobytes())
+        self.own = Splats(*(each.clone().requires_grad_() for each in own))
 
     def splats(self) -> Splats:
-        means = torch.addcmul(self._origins, self._own.means, self._pixel)
-        return self._own._replace(means=means, harmonics=self._own.harmonics * self._shares)
+        means = torch.addcmul(self._origins, self.own.means, self._pixel)
+        return self.own._replace(means=means, harmonics=self.own.harmonics * self._shares)
 
-    def step(self, weighted: Sequence[tuple[Target, float]], share_done: float) -> None:
-        splats = self.splats()
-        torch.stack([weight * target.loss(splats) for target, weight in weighted]).sum().backward()
+
+class Trainer:
+    def __init__(self, parts: Sequence[Splats], real: Sequence[Target], refine_poses: bool) -> None:
+        self._real, self._parts = (
+            real,
+            [_Part(part, [each.view for each in real]) for part in parts],
+        )
+        groups = [
+            {"params": [getattr(part.own, name) for part in some], "lr": haste * rate}
+            for some, haste in ((self._parts[:1], 1), (self._parts[1:], HASTE))
+            for name, rate in RATES.items()
+            if some
+        ]
+        nudges = [target.nudge.pixels for target in real]
+        groups.append({"params": nudges, "lr": POSE_RATE * refine_poses})
+        self._adam = torch.optim.Adam(groups, eps=1e-15, fused=torch.__version__ >= "2.4")
+        self._rates = [group["lr"] for group in self._adam.param_groups]
+        self._values = [value for group in self._adam.param_groups for value in group["params"]]
+
+    def parts(self) -> list[Splats]:
+        return [part.splats().to(splat_device()) for part in self._parts]
+
+    def fit(
+        self,
+        made_up: Sequence[Target],
+        weight: float,
+        steps: int,
+        checkpoint: Checkpoint,
+        name: str,
+        advance: Advance,
+    ) -> None:
+        """Each step takes a real view and, at that weight, a made-up one."""
+        state, start = checkpoint.get(name), np.array([part.fingerprint for part in self._parts])
+        # On a GPU or other threads, what came before need not repeat to the last bit.
+        state = state if np.array_equal(state.pop("start", ()), start) else {}
+        first, kept_s = int(state.pop("step", 0)), time.monotonic()
+        self._restore(state)
+        for step in range(first, steps):
+            batch = [(_in_turn(self._real, step), 1.0)]
+            if made_up:
+                batch.append((_in_turn(made_up, step), weight))
+            self._step(batch, step / steps)
+            if step + 1 == steps or time.monotonic() > kept_s + KEEP_EVERY_S:
+                checkpoint.keep(name, self._state() | {"step": np.array(step + 1), "start": start})
+                kept_s = time.monotonic()
+            advance(step + 1, steps)
+
+    def _step(self, weighted: Sequence[tuple[Target, float]], share_done: float) -> None:
+        common, losses = self._parts[0].splats(), []
+        for number, (target, weight) in enumerate(weighted):
+            shown = common
+            if target.part:  # Adam would make much of a made-up view's faint pull on it
+                own = self._parts[target.part].splats()
+                shown = joined([common, own.to(own.means.device) if number else own])
+            losses.append(weight * target.loss(shown))
+        torch.stack(losses).sum().backward()
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * LAST_SHARE**share_done
         self._adam.step()
         self._adam.zero_grad()
 
-    def state(self) -> dict[str, Array]:
+    def _state(self) -> dict[str, Array]:
         return {
             f"{number}.{name}": np.asarray(tensor.detach().cpu())
             for number, value in enumerate(self._values)
@@ -80,7 +140,7 @@ class Trainer:
         }
 
     @torch.no_grad()
-    def restore(self, state: dict[str, Array]) -> None:
+    def _restore(self, state: dict[str, Array]) -> None:
         for key, array in state.items():
             number, name = key.split(".")
             value = self._values[int(number)]
@@ -88,3 +148,9 @@ class Trainer:
                 value.copy_(torch.tensor(array))
             else:
                 self._adam.state[value][name] = torch.tensor(array, device=value.device)
+
+
+def _in_turn(targets: Sequence[Target], step: int) -> Target:
+    """Each once in a round, in an order that depends on the round alone."""
+    rounds, place = divmod(step, len(targets))
+    return targets[np.random.default_rng(rounds).permutation(len(targets))[place]]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array, i64, kernel
 from amodal_recon.priors.views import View, sampled, separation
@@ -15,8 +16,8 @@ GUESS_WEIGHT, FEATHER = 0.1, 0.03  # the latter is a share of the image's long s
 
 
 @kernel
-def _splat(at: Array, depth: Array) -> None:
-    """Each point lands on the four pixels around it, which leaves no cracks up to twice the size."""
+def _splat(at: Array, depth: Array, winners: Array) -> None:
+    """A point lands on the four pixels around it, so there are no cracks up to twice the size."""
     height, width = depth.shape
     for i in range(at.shape[1]):
         x, y, z = at[0, i], at[1, i], at[2, i]
@@ -25,13 +26,34 @@ def _splat(at: Array, depth: Array) -> None:
             for v in range(max(top, 0), min(top + 2, height)):
                 for u in range(max(left, 0), min(left + 2, width)):
                     if not depth[v, u] < z:
-                        depth[v, u] = z
+                        depth[v, u], winners[v, u] = z, i
 
 
 def warped_depth(view: View, camera: Camera, pose: Array) -> Array:
     depth = np.full(camera.shape, np.nan, np.float32)
-    _splat(view.seen_from(camera, pose).reshape(3, -1), depth)
+    _splat(view.seen_from(camera, pose).reshape(3, -1), depth, np.empty(camera.shape, "i4"))
     return depth
+
+
+def warp_points(points: Array, colours: Array, camera: Camera, pose: Array) -> View:
+    """(N, 3) world points in one z-buffer. A pixel among holes counts as one."""
+    x, y, z = (
+        camera.matrix.astype("f4") @ poses.transform(poses.invert(pose).astype("f4"), points).T
+    )
+    ahead, winners = np.where(z > 0, z, np.nan), np.zeros(camera.shape, np.int32)
+    warped = View.without_depth("", np.zeros((*camera.shape, 3), np.uint8), camera, pose)
+    _splat(np.array([x / ahead, y / ahead, ahead]), warped.depth, winners)
+    valid = _cleaned(np.isfinite(warped.depth))
+    warped.rgb[valid], warped.confidence[valid], warped.depth[~valid] = (
+        colours[winners[valid]],
+        1,
+        np.nan,
+    )
+    return warped
+
+
+def _cleaned(valid: Array) -> Array:
+    return valid & (cv2.blur(valid.astype(np.float32), (CLEAN_WINDOW, CLEAN_WINDOW)) >= 0.5)
 
 
 def warp(view: View, camera: Camera, pose: Array, clean: bool = True) -> View:
@@ -43,7 +65,7 @@ def warp(view: View, camera: Camera, pose: Array, clean: bool = True) -> View:
     inward = np.minimum(np.minimum(at[0], width - 1 - at[0]), np.minimum(at[1], height - 1 - at[1]))
     valid = inward >= -0.01
     if clean:
-        valid &= cv2.blur(valid.astype(np.float32), (CLEAN_WINDOW, CLEAN_WINDOW)) >= 0.5
+        valid = _cleaned(valid)
     warped.depth[~valid] = np.nan
     warped.rgb = sampled(view.rgb, at, cv2.INTER_LINEAR) * valid[..., None]
     trust = np.where(sampled(view.confidence, at) > 0, np.float32(1), np.float32(GUESS_WEIGHT))

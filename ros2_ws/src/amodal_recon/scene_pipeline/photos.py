@@ -1,9 +1,7 @@
-"""The stages of a scene wired together: photos or frames in, a folder out."""
+"""A still scene, from photos or from the keyframes of a run."""
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +13,8 @@ from amodal_recon.export.colmap import write_colmap
 from amodal_recon.export.pictures import write_png
 from amodal_recon.export.ply import write_mesh
 from amodal_recon.export.report import SceneReport
-from amodal_recon.export.scene_folder import check_free, write_scene
+from amodal_recon.export.scene_folder import replacing, write_scene
 from amodal_recon.export.scene_preview import write_scene_preview
-from amodal_recon.files import staged
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.jit import default_threads
@@ -26,40 +23,25 @@ from amodal_recon.priors.overlap import check_geometry
 from amodal_recon.priors.stereo import with_stereo_depth
 from amodal_recon.priors.views import View
 from amodal_recon.progress import Progress
-from amodal_recon.recordings.opening import is_recording, open_recording, read_ahead
+from amodal_recon.recordings.opening import is_recording, open_recording
 from amodal_recon.recordings.photos import Photo, photo_files, read_photo
+from amodal_recon.scene_pipeline.runs import Run, read_all
 from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.d2t.method import D2t
 from amodal_recon.scenes.framing import levelled, recentred
-from amodal_recon.scenes.keyframes import USUAL_DEPTH_M, Keyframes, frame_view
+from amodal_recon.scenes.keyframes import USUAL_DEPTH_M, Keyframes, frame_view, has_depth
 from amodal_recon.scenes.meshing import scene_mesh
 from amodal_recon.scenes.scene import Scene
 from amodal_recon.scenes.splats.aligning import fit_psnr
-from amodal_recon.sensors.frames import Frame
 from amodal_recon.settings import MAX_VIEWS, SceneSettings
-
-LEAST_DEPTH_SHARE = 0.05  # of a keyframe's pixels
-
-
-@dataclass
-class Run:
-    """Posed frames with colour, in order of time."""
-
-    frames: Sequence[Frame]
-    world: str
-    notices: Sequence[str] = ()
 
 
 def read_source(path: Path, settings: SceneSettings, progress: Progress) -> list[Photo] | Run:
     if is_recording(path):
         keyframes = Keyframes(settings.keyframes)
         with open_recording(path, settings) as opened:
-            with closing(opened.frames()) as source, read_ahead(source) as frames:
-                for done, frame in enumerate(frames, 1):
-                    keyframes.add(frame)
-                    progress("Choosing keyframes", done, opened.survey.frames)
-            if not keyframes.frames and opened.tally.skipped:
-                raise opened.tally.nothing_usable()
+            for frame in read_all(opened, progress):
+                keyframes.add(frame)
             return Run(keyframes.frames, opened.world, opened.tally.notices)
     files = photo_files(path)
     if not 3 <= len(files) <= MAX_VIEWS:
@@ -82,8 +64,7 @@ def build_scene(
     torch.set_num_threads(threads)
     run = source if isinstance(source, Run) else None
     inputs = _keyframe_views(source, settings) if isinstance(source, Run) else source
-    check_free(output)
-    with staged(output) as folder:
+    with replacing(output) as folder:
         priors = load_priors(settings, has_poses=bool(run))
         described = settings.model_dump_json(exclude={"threads"}), *priors.names.values()
         checkpoint = Checkpoint(output, described, inputs)
@@ -106,7 +87,10 @@ def build_scene(
         places = poses.compose(np.eye(3), origin) @ np.array([view.pose for view in views])
         camera = max(cameras, key=cameras.count)
         scene = Scene(splats, origin, run.world if run else None, camera, stamps_s, places)
-        mesh, names = scene_mesh(splats, views, origin, threads), [view.name for view in views]
+        mesh, names = (
+            scene_mesh([(splats, view) for view in views], origin, threads),
+            [view.name for view in views],
+        )
         write_scene(scene, folder)
         write_mesh(mesh, folder / "mesh.ply")
         write_colmap(names, cameras, places, mesh, folder / "sparse" / "0")
@@ -119,7 +103,7 @@ def build_scene(
             frame=scene.frame,
             views=names,
             splats=len(splats.means),
-            psnr=[round(fit_psnr(splats, view), 2) for view in views],
+            psnr=[fit_psnr(splats, view) for view in views],
             notices=[*(run.notices if run else ()), *checkpoint.notices],
             seconds=dict(zip(("geometry", "splats", "writing"), seconds, strict=True)),
             settings=settings.model_dump(mode="json", include=set(settings.own_names())),
@@ -151,15 +135,15 @@ def _coarse_views(
         )
         check_geometry(views)
         return levelled(views)
-    has_depth = [(view.confidence > 0).mean() > LEAST_DEPTH_SHARE for view in views]
-    if all(has_depth):
+    if all(map(has_depth, views)):
         return views
     matched = with_stereo_depth(views, USUAL_DEPTH_M, threads, advance)
-    if not any(has_depth):
+    if not any(map(has_depth, views)):
         check_geometry(matched)
-    return [
-        own if has else found for own, found, has in zip(views, matched, has_depth, strict=True)
-    ]
+    found = [own if has_depth(own) else each for own, each in zip(views, matched, strict=True)]
+    if blank := [view.name for view in found if not view.confidence.any()]:
+        raise InputError(f"No depth was found for {', '.join(blank)}: use --start or --duration.")
+    return found
 
 
 def _write_keyframes(run: Run, views: Sequence[View], folder: Path) -> None:

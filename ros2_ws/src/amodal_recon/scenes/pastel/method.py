@@ -1,0 +1,142 @@
+"""PASTEL for one clip, from posed frames with depth on; start here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from amodal_recon.jit import Array
+from amodal_recon.priors.choice import VideoPriors
+from amodal_recon.priors.flow import Tracker
+from amodal_recon.priors.parallax import tidied, unlikeness
+from amodal_recon.priors.views import View
+from amodal_recon.progress import Advance, Progress
+from amodal_recon.scenes import generation
+from amodal_recon.scenes.checkpoints import Checkpoint
+from amodal_recon.scenes.generation import Generated
+from amodal_recon.scenes.pastel import lifting
+from amodal_recon.scenes.pastel.clips import Clip
+from amodal_recon.scenes.pastel.footage import Footage
+from amodal_recon.scenes.pastel.panorama import Panorama, Path, extrapolated_paths
+from amodal_recon.scenes.splats.aligning import rendered_view
+from amodal_recon.scenes.splats.model import Splats, joined
+from amodal_recon.scenes.splats.seeding import seed, seed_novel
+from amodal_recon.scenes.splats.training import Target, Trainer
+from amodal_recon.settings import VideoSettings
+
+STATIC_SHARE = 0.45  # of the steps
+GENERATED_WEIGHT = 0.3
+UNEXPLAINED_LEVELS = 10.0
+ON_THE_PATH = 6  # generated views from the video's own poses
+
+
+class Pastel:
+    def __init__(
+        self,
+        priors: VideoPriors,
+        tracker: Tracker,
+        settings: VideoSettings,
+        checkpoint: Checkpoint,
+        progress: Progress,
+    ) -> None:
+        self._priors, self._tracker, self._settings = priors, tracker, settings
+        self._checkpoint, self._progress = checkpoint, progress
+        self.picture: Array | None = None  # of the first clip's panorama and paths
+
+    def build(self, footage: Footage, first: int) -> tuple[Clip, list[View]]:
+        """Of frames from the tracker's `first` on; with their views, whose poses it refines."""
+        steps = self._settings.steps_a_frame * len(footage.views)
+        static, views = self._fit_static(footage, first, round(STATIC_SHARE * steps))
+        moving, scaffolds = [static.take(slice(0))] * len(views), []
+        if any(mask.any() for mask in footage.masks):
+            fronts, masks = zip(
+                *(
+                    _front(static, view, mask, footage.is_sensed)
+                    for view, mask in zip(views, footage.masks, strict=True)
+                ),
+                strict=True,
+            )
+            moving = [seed(*each, like=static) for each in zip(fronts, masks, strict=True)]
+            scaffolds = lifting.scaffolds(fronts, masks, first, self._tracker, footage.is_sensed)
+        static, generated = self._expand(static, moving, views)
+
+        real = [Target(view, part=1 + i) for i, view in enumerate(views)]
+        made_up = [self._supervised(static, moving, each) for each in generated]
+        trainer = Trainer([static, *moving], real, refine_poses=False)
+        steps -= round(STATIC_SHARE * steps)
+        trainer.fit(
+            made_up,
+            GENERATED_WEIGHT,
+            steps,
+            self._checkpoint,
+            f"whole-{first}",
+            self._advance("Fitting all"),
+        )
+        static, *moving = trainer.parts()
+        return Clip(footage.stamps_s, static, moving if scaffolds else [], scaffolds), views
+
+    def _advance(self, stage: str) -> Advance:
+        return partial(self._progress, stage)
+
+    def _fit_static(self, footage: Footage, first: int, steps: int) -> tuple[Splats, list[View]]:
+        still = [~mask for mask in footage.masks]
+        targets = [Target(view, mask=mask) for view, mask in zip(footage.views, still, strict=True)]
+        seeds = seed_novel(footage.views, still, self._settings.splats, footage.is_sensed)
+        trainer = Trainer([seeds], targets, refine_poses=True)
+        trainer.fit(
+            [],
+            0,
+            steps,
+            self._checkpoint,
+            f"static-{first}",
+            self._advance("Fitting what stands still"),
+        )
+        return trainer.parts()[0], [target.refined() for target in targets]
+
+    def _expand(
+        self, static: Splats, moving: Sequence[Splats], views: Sequence[View]
+    ) -> tuple[Splats, list[Generated]]:
+        """Each path sees what the ones before it made up, so that they agree."""
+        settings, panorama = self._settings, Panorama(views)
+        paths = {
+            "panorama": panorama.paths,
+            "linear": lambda: extrapolated_paths(views),
+            "none": list,
+        }
+        outward: list[Path] = paths[settings.paths]()
+        self.picture = panorama.picture(outward) if self.picture is None else self.picture
+        if settings.paths == "none":
+            return static, []
+        along = np.unique(np.linspace(0, len(views) - 1, ON_THE_PATH).round().astype(int)).tolist()
+        trips = [(along, np.array([views[i].pose for i in along]))]
+        trips += [([frame] * len(places), places) for frame, places in outward]
+        camera, generated = generation.wide_camera(views[0].camera), []
+        witnesses = [
+            rendered_view(static, views[i].reduced(4).camera, views[i].pose) for i in along
+        ]
+        for done, (frames, places) in enumerate(trips, 1):
+            sources = [
+                joined([static, *(moving[i : i + 1] if settings.split else moving)]) for i in frames
+            ]
+            for each in generation.generate(sources, frames, places, camera, self._priors.inpaint):
+                static = generation.with_holes_filled(static, each.view, witnesses)
+                generated.append(each)
+            self._progress("Looking beyond the frames", done, len(trips))
+        return static, generated
+
+    def _supervised(self, static: Splats, moving: Sequence[Splats], generated: Generated) -> Target:
+        view, frame = generated
+        mask = generation.to_supervise(joined([static, moving[frame]]), view)
+        return Target(view, mask=mask if self._settings.masked else None, part=1 + frame)
+
+
+def _front(static: Splats, view: View, mask: Array, is_sensed: bool) -> tuple[View, Array]:
+    """A frame with the depth of what moves; and that region, with all else that `static` lacks."""
+    rendered = rendered_view(static, view.camera, view.pose)
+    mask = mask | tidied(unlikeness(view.rgb, rendered.rgb) > UNEXPLAINED_LEVELS)
+    background = np.where(np.isfinite(rendered.depth), rendered.depth, view.depth)
+    if is_sensed:
+        return replace(view, depth=np.minimum(view.depth, cv2.erode(background, None) / 1.01)), mask
+    return lifting.layered(view, mask, background), mask
