@@ -294,7 +294,7 @@ class _SplatSettings(Settings):
         0.45, ge=0.005, le=4, description="Larger images are shrunk to this for the work."
     )
     splats: int = Field(
-        300_000, ge=1000, le=10_000_000, description="About how many to start with."
+        200_000, ge=1000, le=10_000_000, description="About how many to start with."
     )
 
     def __init__(self, **values: Any) -> None:

@@ -12,9 +12,8 @@ from amodal_recon.jit import Array
 
 # Priors, as the pixels of error that one unit costs.
 FOCAL_PRIOR = 60.0  # of its logarithm
-STILL_PRIOR = 1.0  # times the focal length, for a move as long as the scene is deep
 GIVEN_PRIOR = 3000.0  # radians, and shares of the scene's depth
-ERROR_PX, DRIFT_PX = 0.4, 0.08  # of a track: at once, and for each frame from its start
+ERROR_PX, DRIFT_PX, GROWTH_PX = 0.4, 0.08, 8.0  # of a track; the second for each frame of it
 
 
 class Sightings(NamedTuple):
@@ -37,6 +36,9 @@ class Bundle:
     nearness: Array  # (N,) as found so far
     poses: Array  # (frames, 4, 4) world from optical frame
     focal: float
+    # A step aside looks much like a turn, and would also explain away a lens's faults. So this
+    # share of the flow that it causes counts as error.
+    aside: float = 0.05
     given: Array | None = None  # poses to stay near
 
     def _rays(self, track: Array) -> Array:
@@ -58,19 +60,23 @@ class Bundle:
         """(N,) each track's root mean square error, as a share of what a static one has."""
         points = self.points(seen)
         errors = np.sum((self.focal * points[:, :2] / points[:, 2:] - seen.pixels) ** 2, axis=1)
-        errors /= (ERROR_PX + DRIFT_PX * np.abs(seen.frame - self.anchors[seen.track])) ** 2
+        gaps = np.abs(seen.frame - self.anchors[seen.track])
+        growth = np.abs(np.log(points[:, 2]))  # a patch that changes its size is followed worse
+        errors /= (ERROR_PX + DRIFT_PX * gaps + GROWTH_PX * np.minimum(growth, 0.5)) ** 2
         sums, counts = (np.bincount(seen.track, each, len(self.anchors)) for each in (errors, None))
         return np.sqrt(sums / np.maximum(counts, 1))
 
     def improve(self, seen: Sightings, free: range, first_focal: float | None = None) -> None:
         """One reweighted Gauss-Newton step of the `free` poses, the depths and, given its first
         guess, the focal length."""
-        misfits = self.misfits(seen)[seen.track]
-        weights = 1 / (1 + (misfits / max(1, np.quantile(misfits, 0.3))) ** 2)
+        misfits = self.misfits(seen)
+        trust = 1 / (1 + (misfits / max(1, np.quantile(misfits[seen.track], 0.3))) ** 2)
+        weights = trust[seen.track]
         errors, by_cameras, by_depth = self._linearised(seen, free, weights)
         count, rows = len(self.anchors), np.arange(errors.size)
         depths = sparse.csr_array((by_depth, (rows, seen.track.repeat(2))), (errors.size, count))
-        firm = self.firmness**2
+        firm = (trust * self.firmness) ** 2  # so that a distrusted track still finds its depth
+        firm /= 1 + (self.nearness / self.expected - 1) ** 2
         stiffness = 1.001 * np.bincount(seen.track.repeat(2), by_depth**2, count) + firm
         depth_pull = depths.T @ errors + firm * (self.expected - self.nearness)
         coupling = by_cameras.T @ depths
@@ -82,9 +88,13 @@ class Bundle:
         )
         prior, wanted = self._priors(free, first_focal)
         matrix[np.diag_indices_from(matrix)] += prior**2 + 1e-6 * own.diagonal()
-        step = solve(matrix, pull + prior**2 * wanted, assume_a="gen")
+        pull += prior**2 * wanted
+        if self.given is None:
+            self._hold_still(matrix, pull, free, np.bincount(seen.frame, weights**2, free.stop))
+        step = solve(matrix, pull, assume_a="gen")
         change = (depth_pull - coupling.T @ step) / stiffness
-        self.nearness = np.maximum(self.nearness + change, 0.02 * self.expected)
+        change = change.clip(-0.7 * self.nearness, self.nearness + 0.1 * self.expected)
+        self.nearness = np.maximum(self.nearness + change, 0.01 * self.expected)
         turns, moves = step[:-1].reshape(-1, 2, 3).swapaxes(0, 1)
         self.poses[free, :3, :3] = (
             Rotation.from_rotvec(turns).as_matrix() @ self.poses[free, :3, :3]
@@ -125,15 +135,26 @@ class Bundle:
 
     def _priors(self, free: range, first_focal: float | None) -> tuple[Array, Array]:
         """The weight of each unknown's prior, and the step that it wants."""
-        own, typical = self.poses[free], float(np.median(self.expected))
-        if self.given is None:
-            weights = np.repeat([1e-3, STILL_PRIOR * self.focal * typical], 3)
-            before = self.poses[np.maximum(np.array(free) - 1, 0), :3, 3]
-            after = self.poses[np.minimum(np.array(free) + 1, free.stop - 1), :3, 3]
-            wanted = np.c_[np.zeros((len(free), 3)), (before + after) / 2 - own[:, :3, 3]]
-        else:
-            weights, given = GIVEN_PRIOR * np.repeat([1, typical], 3), self.given[free]
+        own, weights, wanted = self.poses[free], np.full(6, 1e-3), np.zeros((len(free), 6))
+        if self.given is not None:
+            weights, given = GIVEN_PRIOR * np.repeat([1, np.median(self.expected)], 3), self.given[free]
             turns = Rotation.from_matrix(given[:, :3, :3] @ own[:, :3, :3].swapaxes(1, 2))
             wanted = np.c_[turns.as_rotvec(), (given - own)[:, :3, 3]]
         focal = (FOCAL_PRIOR, np.log(first_focal / self.focal)) if first_focal else (1e8, 0)
         return np.r_[np.tile(weights, len(free)), focal[0]], np.r_[wanted.ravel(), focal[1]]
+
+    def _hold_still(self, matrix: Array, pull: Array, free: range, counts: Array) -> None:
+        """`counts` is of each frame's sightings."""
+        cost = (self.aside * self.focal * np.median(self.expected)) ** 2
+        for number, frame in enumerate(free):
+            ahead, here = self.poses[frame, :3, 2], slice(6 * number + 3, 6 * number + 6)
+            stiffness = cost * (counts[frame] + 1) * (np.eye(3) - 0.99 * np.outer(ahead, ahead))
+            force = stiffness @ (self.poses[frame] - self.poses[frame - 1])[:3, 3]
+            matrix[here, here] += stiffness
+            pull[here] -= force
+            if number:
+                before = slice(here.start - 6, here.stop - 6)
+                matrix[before, before] += stiffness
+                matrix[before, here] -= stiffness
+                matrix[here, before] -= stiffness
+                pull[before] += force

@@ -31,8 +31,8 @@ def download(repository: str, name: str | None, cached_only: bool = False) -> Pa
     except Exception as error:  # its errors have no common base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise Unavailable(
-            f"Cannot get {name or 'the files'} of {repository} from Hugging Face ({cause}): download it "
-            "elsewhere, and give its folder with --weights."
+            f"Cannot get {name or 'the files'} of {repository} from Hugging Face ({cause}): "
+            "download it elsewhere, and give its folder with --weights."
         ) from None
 
 

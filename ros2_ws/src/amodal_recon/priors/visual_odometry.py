@@ -17,8 +17,9 @@ from amodal_recon.progress import Advance
 EVERY, REACH = 4, 12  # frames between anchors; and that a track is followed each way
 CORNERS, LEAST_TRACKS = 500, 15
 WINDOW, LOCAL_STEPS, WHOLE_STEPS = 5, 4, 20
-USUAL_NEARNESS = 0.25
-LOOSE, SENSED = 0.5, 60.0  # pixels of error that doubling an inverse depth costs
+USUAL_NEARNESS, GROUND = 0.25, 0.8
+LOOSE, AT_FIRST, SENSED = 0.5, 6.0, 60.0  # pixels of error that doubling an inverse depth costs
+FIRST_ASIDE = 0.2
 STATIC_MISFIT = 2.0
 
 
@@ -34,7 +35,9 @@ def locate(
         bundle.given = bundle.poses.copy()
     else:
         _check_tracked(views, bundle, seen)
-        _follow(bundle, seen)
+        firm = np.maximum(bundle.firmness, AT_FIRST / bundle.expected)
+        _follow(start := replace(bundle, firmness=firm, aside=FIRST_ASIDE), seen)
+        bundle = replace(start, firmness=bundle.firmness, aside=bundle.aside)
     first_focal = None if has_camera else bundle.focal
     for _ in range(WHOLE_STEPS if len(seen.track) else 0):
         bundle.improve(seen, range(0 if has_poses else 1, len(views)), first_focal)
@@ -45,10 +48,12 @@ def locate(
 def _corners(view: View) -> Array:
     apart_px = max(view.camera.shape) / 60
     blurred = cv2.GaussianBlur(grey(view.rgb), (0, 0), 0.8)
-    found = cv2.goodFeaturesToTrack(blurred, CORNERS, 0.002, apart_px, blockSize=5)
+    detail = blurred - cv2.blur(blurred.astype(np.float32), (31, 31))
+    even = detail / (cv2.blur(np.abs(detail), (31, 31)) + 2)  # or foliage would take them all
+    found = cv2.goodFeaturesToTrack(even, CORNERS, 0.002, apart_px, blockSize=5)
     corners = np.empty((0, 2)) if found is None else found[:, 0]
     contrast = cv2.morphologyEx(blurred, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    return corners[at_pixels(contrast, corners, 0) >= 8]  # above noise
+    return corners[at_pixels(contrast, corners, 0) >= 6]  # above noise
 
 
 def _tracks(views: Sequence[View], tracker: Tracker, advance: Advance) -> tuple[Bundle, Sightings]:
@@ -68,7 +73,9 @@ def _tracks(views: Sequence[View], tracker: Tracker, advance: Advance) -> tuple[
     anchors, pixels, depths = map(np.concatenate, zip(*starts, strict=True))
     is_sensed = np.isfinite(depths)
     usual = np.median(1 / depths[is_sensed]) if is_sensed.any() else USUAL_NEARNESS
-    expected = np.where(is_sensed, 1 / depths, usual).astype(float)
+    # Little motion fits a scene and its inside-out twin alike, but ground is nearer lower down.
+    slope = 1 + GROUND * pixels[:, 1] / camera.height
+    expected = np.where(is_sensed, 1 / depths, usual * slope)
     firmness, places = np.where(is_sensed, SENSED, LOOSE) / expected, [view.pose for view in views]
     bundle = Bundle(anchors, pixels, expected, firmness, expected, np.array(places), camera.fx)
     return bundle, Sightings(*map(np.concatenate, zip(*sightings, strict=True)))

@@ -23,8 +23,7 @@ from amodal_recon.settings import SceneSettings
 COARSE, FINE = "coarse", "fine"
 WITNESSES = 6
 COARSE_SHARE = 0.3  # of the steps
-PSEUDO_WEIGHT = 0.3
-CARVE = 1.05
+PSEUDO_WEIGHT = 1.0
 
 
 class D2t:
@@ -44,8 +43,6 @@ class D2t:
         coarse_steps = round(COARSE_SHARE * steps)
         if settings.depth_alignment:
             views = [with_aligned_depth(view, self._priors.relative_depth(view)) for view in views]
-        if CARVE:
-            views = [_out_of_the_way(view, views) for view in views]
         splats, spacing = seed_views(views, settings.splats)
         splats, views = self._train(COARSE, splats, views, [], coarse_steps)
         made_up = self._pseudo_views(views) if settings.pseudo_views else []
@@ -96,12 +93,3 @@ def _with_holes_filled(splats: Splats, view: View, spacing: float) -> Splats:
     view = view.reduced(2 * spacing)
     is_hole = look(splats, view.camera, view.pose).alpha.cpu().numpy() < 0.8
     return joined([splats, seed(view, is_hole, like=splats)])
-
-
-def _out_of_the_way(view: View, views: Sequence[View]) -> View:
-    """Guessed depth must not float before what other views are sure of."""
-    others = neighbours(view.pose, view.typical_depth, views, WITNESSES + 1)[1:]
-    depth = pushed_back(
-        view, [replace(each, depth=each.depth / np.float32(CARVE)) for each in others]
-    )
-    return replace(view, depth=np.where((view.confidence > 0) | np.isnan(depth), view.depth, depth))

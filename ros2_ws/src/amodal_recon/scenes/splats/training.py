@@ -18,7 +18,7 @@ from amodal_recon.scenes.splats.model import Splats, joined, rasterise, splat_de
 from amodal_recon.scenes.splats.nudges import Nudge
 
 # Adam's first rates. Means move in pixels of the nearest view, and so do poses.
-RATES = {"means": 0.05, "quaternions": 0.005, "log_scales": 0.01, "logits": 0.05, "harmonics": 0.01}
+RATES = {"means": 0.05, "quaternions": 0.005, "log_scales": 0.03, "logits": 0.05, "harmonics": 0.01}
 POSE_RATE, LAST_SHARE = 0.01, 0.1
 SHINE = 0.1  # the rate of higher harmonics, as a share of the first's
 HASTE = 4.0  # of the rates of parts that only one view shows, which get few steps
