@@ -3,13 +3,18 @@ SHARED ?= ../shared
 MODEL ?= compact
 BIN := .venv/bin
 
-.PHONY: demo test lint ros bench train gpu
+.PHONY: demo test test-priors lint ros bench train gpu
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
 test: lint ros .venv/installed-moge
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The loaders of the learned priors. Those of models that are not on PyPI run if they are installed.
+test-priors: .venv/installed-test .venv/installed-priors
+	$(BIN)/pip install --quiet onnx
+	$(BIN)/pytest tests/priors
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -40,8 +45,8 @@ train: .venv/installed
 # The tests and timings that differ on CUDA.
 gpu: .venv/installed-test .venv/installed-moge
 	$(BIN)/python -c 'import torch; print(torch.cuda.get_device_name())'
-	$(BIN)/pytest tests/completion tests/surface
-	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed fit-steps
+	$(BIN)/pytest tests/completion tests/surface tests/scenes
+	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed fit-steps rasteriser scene-runs video-regions
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ import navigation
 import processes
 import quality
 import released
+import scenes
 import speed
 from scenarios import SCENARIOS
 
@@ -32,10 +33,14 @@ def speeds(data: Path, threads: int) -> dict:
     }
 
 
-def _live():
-    """On demand, since it needs ROS. It shares the tests' rig."""
+def _sharing(name: str):
+    """On demand, since it shares the tests' helpers."""
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-    return importlib.import_module("live")
+    return importlib.import_module(name)
+
+
+def _live():
+    return _sharing("live")
 
 
 def rounded(value):
@@ -76,6 +81,16 @@ def main(shared: Path, wanted: list[str]) -> None:
         "fit-sizes": lambda: fitting.sizes(data),
         "fit-steps": lambda: fitting.steps(data),
         "fit-maps": gaps.measure,
+        "rasteriser": scenes.rasteriser,
+        "scene-3": lambda: scenes.photos(shared),
+        "scene-6": lambda: scenes.photos(shared, "--views", "6", "--span", "11"),
+        "scene-ablations": lambda: scenes.ablations(shared),
+        "scene-runs": lambda: scenes.runs(data),
+        "video-real": lambda: _sharing("videos").real(shared),
+        "video-simulated": lambda: _sharing("videos").simulated(),
+        "video-regions": lambda: _sharing("videos").regions(data),
+        "video-depth": lambda: _sharing("videos").depth(data),
+        "video-lengths": lambda: _sharing("videos").lengths(),
         "released": lambda: released.measure(shared),
         "released-command": lambda: released.whole_command(data),
     }

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from amodal_recon.live.settings import PARAMETERS
-from amodal_recon.settings import FitSettings, Settings
+from amodal_recon.settings import FitSettings, SceneSettings, Settings, VideoSettings
 from waiting import until
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -36,14 +36,30 @@ def check_current(path, text):
     assert path.read_text() == text
 
 
+def is_shared(model, name):
+    return name in Settings.model_fields and model.describe(name) == Settings.describe(name)
+
+
 def check_table(page, head, rows):
     prose, rule = (ROOT / page).read_text().partition(head)[0], "|---" * (head.count("|") - 1)
     check_current(ROOT / page, "\n".join([prose + head, rule + "|", *rows, ""]))
 
 
-@pytest.mark.parametrize(("model", "page"), [(Settings, "settings"), (FitSettings, "fitting")])
+@pytest.mark.parametrize(
+    ("model", "page"),
+    [
+        (Settings, "settings"),
+        (FitSettings, "fitting"),
+        (SceneSettings, "scenes"),
+        (VideoSettings, "videos"),
+    ],
+)
 def test_the_settings_pages_are_current(model, page):
-    rows = [f"| `{name}` | {model.describe(name)} |" for name in model.model_fields]
+    rows = [
+        f"| `{name}` | {model.describe(name)} |"
+        for name in model.own_names()
+        if page in ("settings", "fitting") or not is_shared(model, name)
+    ]
     check_table(f"docs/{page}.md", "| Setting | Meaning |", rows)
 
 
@@ -52,7 +68,7 @@ def test_the_nodes_page_is_current():
         f"| `{node}` | `{name}` | {model.describe(name)} |"
         for node, (model, names) in PARAMETERS.items()
         for name in names
-        if name not in Settings.model_fields or model.describe(name) != Settings.describe(name)
+        if not is_shared(model, name)
     ]
     check_table("docs/nodes.md", "| Node | Parameter | Meaning |", rows)
 
@@ -69,7 +85,9 @@ def test_the_defaults_file_is_current():
                 else yaml.safe_dump(field.default).split("\n")[0]
             )
             # ROS refuses an empty node.
-            needed = name in ("robot_radius", "completer", "sensors") or len(names) == 1
+            needed = (
+                name in ("robot_radius", "completer", "sensors", "keyframes") or len(names) == 1
+            )
             lines += [f"    ## {line}" for line in textwrap.wrap(field.description, 92)]
             lines.append(f"    {'' if needed else '# '}{name}: {value}")
     check_current(ROOT / "config/defaults.yaml", "\n".join([*lines, ""]))

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from amodal_recon.api import State, distances
+from amodal_recon.api import State, Volume, distances
 from amodal_recon.geometry import poses
-from amodal_recon.mapping.guesses import Guess, write_guess
+from amodal_recon.mapping.guesses import Guess, Maker, write_guess
 from worlds import CAMERA, EVERYWHERE, EXACT_CAMERA, contents, look, mapped, room, sheet
 
 
@@ -73,3 +75,11 @@ def test_distances_count_guesses_only_when_asked(mapper):
     plain, guessed = (distances(mapper.volume, point, 1, guesses=flag) for flag in (False, True))
     assert (plain.distance_m, plain.source, plain.state) == (1, State.UNKNOWN, State.UNKNOWN)
     assert guessed.source == State.PREDICTED and guessed.distance_m == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_maker_replaces_only_its_own_surface():
+    volume = Volume(0.05)
+    write_guess(volume, replace(sheet(1.02, State.FITTED), maker=Maker.SCENE))
+    write_guess(volume, sheet(2.02, State.FITTED))
+    write_guess(volume, sheet(3.02, State.FITTED))
+    assert set(volume.surfels().points_m[:, 0].round(2)) == {1.02, 3.02}

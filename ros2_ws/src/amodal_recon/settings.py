@@ -57,135 +57,150 @@ class Settings(Checked):
 
     # The map
     voxel_size: float | None = Field(
-        None,
+        default=None,
         ge=0.01,
         le=1,
         description="Voxel and grid cell size. Default: 0.05, or 0.1 for a 3D lidar in the open.",
     )
     max_range: float | None = Field(
-        None,
+        default=None,
         gt=0,
         le=300,
         description="Further returns only clear space. Default: 5 for depth cameras, 8 for laser "
         "scans and 400 voxels for 3D lidar.",
     )
     min_range: float | None = Field(
-        None,
+        default=None,
         ge=0,
         description="Nearer returns are ignored. Default: 0.1, or 0.5 for a 3D lidar.",
     )
     clear_no_return: bool = Field(
-        False, description="Clear space along rays that report +inf. Glass and black also do."
+        default=False,
+        description="Clear space along rays that report +inf. Glass and black also do.",
     )
     completer: Literal["compact", "volfill", "volfill-small", "none"] = Field(
-        "compact",
+        default="compact",
         description="What predicts hidden surfaces: compact, volfill, volfill-small or none.",
     )
     weights: Path | None = Field(
-        None,
+        default=None,
         description="A file of weights in place of the shipped ones; for volfill, also a folder "
         "of the released files in place of the hub.",
     )
     samples: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=256,
         description="Scenes that VolFill draws for each view; they vote on each voxel. Default: 1 "
         "for volfill, 16 for volfill-small.",
     )
     sampling_steps: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=1000,
         description="Steps of VolFill's sampler. Default: 50 for volfill, 2 for volfill-small.",
     )
     fit_budget: float = Field(
-        30.0,
+        default=30.0,
         ge=0,
         description="Seconds that SDRO may take to fit surface between a 3D lidar's rings, nearest "
         "to the robot's path first; 0 for none.",
     )
-    seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same samples.")
+    seed: int = Field(
+        default=0, ge=0, lt=1 << 63, description="The same seed gives the same samples."
+    )
     threads: int | None = Field(
-        None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
+        default=None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
     )
 
     # The robot
     robot_height: float = Field(
-        1.2,
+        default=1.2,
         gt=0,
         le=10,
         description="Surfaces up to this far above the ground are obstacles. Unless set, it rises "
         "to the robot's highest sensor.",
     )
     robot_radius: float = Field(
-        0.15,
+        default=0.15,
         ge=0,
         le=5,
         description="Returns this near the base frame's axis are the robot itself. Risk is "
         "widened by it.",
     )
     footprint: tuple[float, ...] = Field(
-        (),
+        default=(),
         description="The robot's outline in its base frame, as x1,y1,x2,y2,...; returns inside it "
         "are the robot itself.",
     )
-    max_step: float = Field(0.07, gt=0, le=1, description="The highest step that it drives over.")
+    max_step: float = Field(
+        default=0.07, gt=0, le=1, description="The highest step that it drives over."
+    )
     max_slope: float = Field(
-        0.25, ge=0, le=1, description="The steepest ground that it drives on, as rise over run."
+        default=0.25,
+        ge=0,
+        le=1,
+        description="The steepest ground that it drives on, as rise over run.",
     )
     unknown_risk: int = Field(
-        30, ge=1, le=98, description="The cost in `risk` of a cell of which nothing is known."
+        default=30,
+        ge=1,
+        le=98,
+        description="The cost in `risk` of a cell of which nothing is known.",
     )
 
     # The recording
     topics: tuple[str, ...] = Field(
-        (),
+        default=(),
         description="Range topics to fuse, comma-separated, or a lone colour camera for "
         "volfill. Default: one for each sensor.",
     )
     colour_topic: str | None = Field(
-        None, description="The image topic that colours the map. Default: each camera's own."
+        default=None,
+        description="The image topic that colours the map. Default: each camera's own.",
     )
     camera: Path | None = Field(
-        None, description="ROS calibration YAML for the depth images, in place of CameraInfo."
+        default=None,
+        description="ROS calibration YAML for the depth images, in place of CameraInfo.",
     )
     depth_scale: float | None = Field(
-        None,
+        default=None,
         gt=0,
         description="Metres for each unit of depth. Default: 0.001 for 16-bit and 1 for float "
         "messages, 0.0002 in TUM folders.",
     )
     body_axes: bool | None = Field(
-        None,
+        default=None,
         description="A camera's data is optical but names a body frame (x forward), as in Gazebo. "
         "Default: for images whose frame has z up.",
     )
     poses: str | None = Field(
-        None,
+        default=None,
         description="Where poses come from: a TUM or KITTI file of the sensor's poses; 'static' "
         "for a sensor that stood still; 'icp' for lidar odometry. Default: the recording's own, "
         "else icp for a 3D lidar.",
     )
     odometry_topic: str | None = Field(
-        None, description="The Odometry topic to use where tf has no poses."
+        default=None, description="The Odometry topic to use where tf has no poses."
     )
     transforms: tuple[str, ...] = Field(
-        (),
+        default=(),
         description="Fixed transforms to add or override, comma-separated, each as 'PARENT CHILD X "
         "Y Z YAW PITCH ROLL' with angles in radians.",
     )
     world_frame: str | None = Field(
-        None, description="The frame to map in. Default: map, else odom, else the tree's root."
+        default=None,
+        description="The frame to map in. Default: map, else odom, else the tree's root.",
     )
     base_frame: str | None = Field(
-        None, description="The robot's frame. Default: base_footprint, else base_link."
+        default=None, description="The robot's frame. Default: base_footprint, else base_link."
     )
     sensor_frame: str | None = Field(
-        None, description="Where the rays of a cloud start, if it is not in its sensor's frame."
+        default=None,
+        description="Where the rays of a cloud start, if it is not in its sensor's frame.",
     )
-    start: float = Field(0, ge=0, description="Seconds of the recording to skip.")
-    duration: float | None = Field(None, gt=0, description="Seconds to map. Default: all.")
+    start: float = Field(default=0, ge=0, description="Seconds of the recording to skip.")
+    duration: float | None = Field(default=None, gt=0, description="Seconds to map. Default: all.")
 
     def __init__(self, **values: Any) -> None:
         for name in ("topics", "footprint"):
@@ -235,37 +250,40 @@ class FitSettings(Checked):
     """For `fit`. Lengths are in the cloud's units."""
 
     sensor_origin: tuple[float, float, float] | None = Field(
-        None,
+        default=None,
         description="Where the sensor of a single scan was. Its rays then give the surface's side, "
         "and the space that has none. Default: 0 0 0 for a scan in its own frame.",
     )
     kind: Literal["auto", "object", "scene"] = Field(
-        "auto",
+        default="auto",
         description="object for one closed shape, scene for open surface of any size, or auto: "
         "scene for a scan, a sheet or a dense cloud.",
     )
     cell_size: float | None = Field(
-        None, gt=0, description="The finest detail of a scene. Default: to suit the points."
+        default=None, gt=0, description="The finest detail of a scene. Default: to suit the points."
     )
     preset: Literal["fast", "paper"] = Field(
-        "fast",
+        default="fast",
         description="fast, or paper: the published network and schedule, for one object on a GPU.",
     )
     objective: Literal["sdro", "wdro", "neural-pull"] = Field(
-        "sdro", description="The loss: sdro, wdro or neural-pull."
+        default="sdro", description="The loss: sdro, wdro or neural-pull."
     )
     learned_weights: bool = Field(
-        False, description="Learn the weights of the plain and the robust loss, as in the paper."
+        default=False,
+        description="Learn the weights of the plain and the robust loss, as in the paper.",
     )
     steps: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=1_000_000,
         description="Of each fit. Default: 500 for an object, 12 for a tile, 40,000 for paper.",
     )
-    seed: int = Field(0, ge=0, lt=1 << 63, description="The same seed gives the same surface.")
+    seed: int = Field(
+        default=0, ge=0, lt=1 << 63, description="The same seed gives the same surface."
+    )
     threads: int | None = Field(
-        None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
+        default=None, ge=1, le=64, description="CPU threads. Default: all cores, up to 4."
     )
 
     def __init__(self, **values: Any) -> None:
@@ -283,18 +301,19 @@ class _SplatSettings(Settings):
     """Of the mapper's, these take the ones that say how to read a recording."""
 
     priors: Literal["auto", "learned", "classical"] = Field(
-        "auto",
+        default="auto",
         description="classical, which needs no weights; learned, which downloads them; or auto: "
         "each learned one that is installed and has its weights on this computer.",
     )
     weights: Path | None = Field(
-        None, description="A folder with a folder for each learned prior, named as on the hub."
+        default=None,
+        description="A folder with a folder for each learned prior, named as on the hub.",
     )
     megapixels: float = Field(
-        0.45, ge=0.005, le=4, description="Larger images are shrunk to this for the work."
+        default=0.45, ge=0.005, le=4, description="Larger images are shrunk to this for the work."
     )
     splats: int = Field(
-        200_000, ge=1000, le=10_000_000, description="About how many to start with."
+        default=200_000, ge=1000, le=10_000_000, description="About how many to start with."
     )
 
     def __init__(self, **values: Any) -> None:
@@ -318,34 +337,49 @@ class SceneSettings(_SplatSettings):
     """For `scene`."""
 
     point_maps: Literal["mapanything", "dust3r"] = Field(
-        "mapanything",
+        default="mapanything",
         description="The learned prior for cameras: mapanything, or dust3r, which is for "
         "non-commercial use only.",
     )
-    keyframes: int = Field(12, ge=3, le=MAX_VIEWS, description="The most that are taken of a run.")
-    steps: int | None = Field(
-        None, ge=1, le=100_000, description="Of both stages. Default: 120, and 40 for each view."
+    keyframes: int = Field(
+        default=12, ge=3, le=MAX_VIEWS, description="The most that are taken of a run."
     )
-    depth_alignment: bool = Field(True, description="Complete the coarse depth with the prior's.")
-    pseudo_views: bool = Field(True, description="Also fit warped views between the real ones.")
-    mask_cleaning: bool = Field(True, description="Drop warped pixels that lie among holes.")
-    refine_poses: bool = Field(True, description="Optimise the cameras with the splats.")
+    steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=100_000,
+        description="Of both stages. Default: 120, and 40 for each view.",
+    )
+    depth_alignment: bool = Field(
+        default=True, description="Complete the coarse depth with the prior's."
+    )
+    pseudo_views: bool = Field(
+        default=True, description="Also fit warped views between the real ones."
+    )
+    mask_cleaning: bool = Field(
+        default=True, description="Drop warped pixels that lie among holes."
+    )
+    refine_poses: bool = Field(default=True, description="Optimise the cameras with the splats.")
 
 
 class VideoSettings(_SplatSettings):
     """For `scene4d`."""
 
     frame_rate: float | None = Field(
-        None, gt=0, description="The most frames a second that are used. Default: all."
+        default=None, gt=0, description="The most frames a second that are used. Default: all."
     )
-    steps_a_frame: int = Field(16, ge=1, le=10_000, description="Of fitting, for each frame.")
+    steps_a_frame: int = Field(
+        default=16, ge=1, le=10_000, description="Of fitting, for each frame."
+    )
     paths: Literal["panorama", "linear", "none"] = Field(
-        "panorama",
+        default="panorama",
         description="Where views are generated: panorama; linear, past the ends of the camera's "
         "path; or none, which leaves black what no frame saw.",
     )
-    split: bool = Field(True, description="Warp the moving points of one frame only, not of all.")
-    masked: bool = Field(True, description="Fit generated views only where the warp fails.")
+    split: bool = Field(
+        default=True, description="Warp the moving points of one frame only, not of all."
+    )
+    masked: bool = Field(default=True, description="Fit generated views only where the warp fails.")
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

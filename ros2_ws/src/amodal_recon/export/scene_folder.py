@@ -58,6 +58,7 @@ def write_scene(scene: Scene, folder: Path) -> None:
         folder / SPLATS,
         origin=scene.origin.tolist(),
         frame=scene.frame,
+        focal=scene.focal_px,
         moves=bool(scene.clips),
     )
     if scene.clips:
@@ -82,9 +83,11 @@ def read_scene(folder: Path) -> Scene:
     splats, facts = read_splats(folder / SPLATS)
     try:
         origin, frame = np.array(facts["origin"], float).reshape(3), facts["frame"]
+        if not ((focal_px := float(facts["focal"])) > 0 and np.isfinite(origin).all()):
+            raise ValueError
     except (KeyError, TypeError, ValueError):
-        raise InputError(f"{folder / SPLATS} is damaged: its header has no origin.") from None
+        raise InputError(f"{folder / SPLATS} is damaged: its header does not place it.") from None
     camera, path = read_calibration(folder / CAMERA).camera, read_path(folder / TRAJECTORY)
     splats = splats.to(splat_device())
     clips = read_motion(folder, splats) if facts.get("moves") else ()
-    return Scene(splats, origin, frame and str(frame), camera, *path, clips)
+    return Scene(splats, origin, frame and str(frame), focal_px, camera, *path, clips)

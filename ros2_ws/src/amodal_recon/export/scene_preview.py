@@ -40,8 +40,8 @@ def write_scene_preview(
         fitted = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
         picture[top : top + height, left : left + width] = fitted
         write_text(picture, title, i * PANEL + 16, 28, 0.7)
-    if (image := panorama) is not None:
-        wide = cv2.resize(image, (3 * PANEL, 3 * PANEL * len(image) // image.shape[1]))
+    if panorama is not None:
+        wide = cv2.resize(panorama, (3 * PANEL, 3 * PANEL * len(panorama) // panorama.shape[1]))
         picture = np.vstack([picture, np.full_like(picture[:BAR], 255), wide])
         write_text(
             picture,

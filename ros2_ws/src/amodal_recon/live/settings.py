@@ -17,41 +17,53 @@ def _with_full_paths(values: dict[str, Any]) -> dict[str, Any]:
 
 
 class MapperSettings(Settings):
-    threads: int = Field(2, ge=1, le=64, description="CPU threads for fusion.")
+    threads: int = Field(default=2, ge=1, le=64, description="CPU threads for fusion.")
     window: float | None = Field(
-        None,
+        default=None,
         ge=4,
         le=400,
         description="Keep only a square of this side around the robot, so that memory is bounded. "
         "Default: keep everything.",
     )
     grid_margin: float = Field(
-        10.0,
+        default=10.0,
         ge=0,
         le=200,
         description="When the grids grow, they leave at least this much room for goals.",
     )
     whole_period: float = Field(
-        5.0, ge=0.1, description="Seconds between whole grids; changes go out at once as updates."
+        default=5.0,
+        ge=0.1,
+        description="Seconds between whole grids; changes go out at once as updates.",
     )
-    risk_period: float = Field(1.0, ge=1, description="The least seconds between risk grids.")
+    risk_period: float = Field(
+        default=1.0, ge=1, description="The least seconds between risk grids."
+    )
     completion_rate: float = Field(
-        5.0, gt=0, le=50, description="The most windows a second that the completer is sent."
+        default=5.0,
+        gt=0,
+        le=50,
+        description="The most windows a second that the completer is sent.",
     )
     existing_map: str | None = Field(
-        "map",
+        default="map",
         description="Another map of the place, if one is published. `risk` covers it, and has no "
         "base cost where it is free.",
     )
     qos: Literal["match", "reliable", "best_effort"] = Field(
-        "match", description="How sensors are subscribed to: match, reliable or best_effort."
+        default="match",
+        description="How sensors are subscribed to: match, reliable or best_effort.",
     )
-    colour: bool = Field(True, description="Subscribe to colour images, for the saved mesh.")
+    colour: bool = Field(
+        default=True, description="Subscribe to colour images, for the saved mesh."
+    )
     save_path: Path | None = Field(
-        None, description="The folder that `save_map` writes, and that is written on shutdown."
+        default=None,
+        description="The folder that `save_map` writes, and that is written on shutdown.",
     )
     load_path: Path | None = Field(
-        None, description="The folder or volume file that `load_map` reads, and is read at start."
+        default=None,
+        description="The folder or volume file that `load_map` reads, and is read at start.",
     )
 
     def __init__(self, **values: Any) -> None:
@@ -68,18 +80,20 @@ class MapperSettings(Settings):
 
 
 class CompleterSettings(Settings):
-    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
+    threads: int = Field(default=1, ge=1, le=64, description="CPU threads.")
 
 
 class FitterSettings(Checked):
-    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
+    threads: int = Field(default=1, ge=1, le=64, description="CPU threads.")
 
 
 class BuilderSettings(SceneSettings, VideoSettings):
-    threads: int = Field(1, ge=1, le=64, description="CPU threads.")
-    scene_path: Path | None = Field(None, description="The folder that a scene is written to.")
+    threads: int = Field(default=1, ge=1, le=64, description="CPU threads.")
+    scene_path: Path | None = Field(
+        default=None, description="The folder that a scene is written to."
+    )
     frames: int = Field(
-        25,
+        default=25,
         ge=4,
         le=MAX_FRAMES,
         description="The latest so many make a moving scene; 5 come a second.",
@@ -91,10 +105,11 @@ class BuilderSettings(SceneSettings, VideoSettings):
 
 class RobotSettings(Checked):
     sensors: Literal["camera", "lidar", "laser", "camera+laser"] = Field(
-        "camera+laser", description="What the robot carries: camera, lidar, laser or camera+laser."
+        default="camera+laser",
+        description="What the robot carries: camera, lidar, laser or camera+laser.",
     )
-    seed: int = Field(4, ge=0, description="Which flat it drives through.")
-    speed: float = Field(0.35, gt=0, le=2, description="Metres a second.")
+    seed: int = Field(default=4, ge=0, description="Which flat it drives through.")
+    speed: float = Field(default=0.35, gt=0, le=2, description="Metres a second.")
 
 
 _MODEL = ("completer", "weights", "samples", "sampling_steps", "seed")

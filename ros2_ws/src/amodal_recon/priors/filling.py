@@ -12,6 +12,7 @@ from amodal_recon.priors.warping import warp
 
 REACH = 0.05  # of the image's long side, where the colour is even
 EDGE_LEVELS = 25.0  # a change of colour that counts as much as that reach
+FADING = 0.6  # of that preference at each coarser level: a wide gap is no disocclusion
 FILL_SIDE = 400  # pixels; planes are fitted at this size or less
 BACKGROUND, BEHIND = 8, 4  # the power of its depth by which a pixel counts: in holes, in planes
 
@@ -35,8 +36,8 @@ def along_surfaces(values: Array, weights: Array, rgb: Array) -> Array:
     height, width = values.shape
     ratio = min(FILL_SIDE / max(height, width), 1)
     size = max(round(width * ratio), 2), max(round(height * ratio), 2)
-    y, x = np.indices(values.shape, sparse=True)
-    x, y, w = x / max(height, width), y / max(height, width), weights.astype(float)
+    y, x = np.arange(height)[:, None] / max(height, width), np.arange(width) / max(height, width)
+    w = weights.astype(float)
     d = np.where(weights > 0, values, 0)
     terms = (1, x, y, x * x, x * y, y * y, d, d * x, d * y)
     sums = np.dstack([cv2.resize(w * each, size, interpolation=cv2.INTER_AREA) for each in terms])
@@ -81,7 +82,7 @@ def _pull_push(image: Array, cover: Array, lean: Array) -> Array:
     coarse = _pull_push(
         coarse / (weight[..., None] + 1e-30),
         np.minimum(2 * coarse_cover, 1),
-        weight / (coarse_cover + 1e-30),
+        (weight / (coarse_cover + 1e-30)) ** FADING,
     )
     wide = np.atleast_3d(cv2.pyrUp(coarse, dstsize=cover.shape[::-1]))
     return wide + cover[..., None] * (image - wide)

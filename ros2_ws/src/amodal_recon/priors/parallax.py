@@ -107,7 +107,7 @@ def _astray_px(rgb: Array, warped: Array, flow: Flow) -> Array:
         cv2.blur(unlikeness(rgb, each), (7, 7))
         for each in (warped, sampled(warped, moved, cv2.INTER_LINEAR))
     )
-    return cv2.magnitude(*cv2.split(step)) * (before > after + 1.5)  # type: ignore[call-overload]
+    return cv2.magnitude(*cv2.split(step)) * (before > after + 1.5)
 
 
 def _seen_through(view: View, views: Sequence[View]) -> Array:
@@ -130,5 +130,7 @@ def tidied(mask: Array) -> Array:
     closed = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     closed = cv2.morphologyEx(closed, cv2.MORPH_CLOSE, _disc(mask, 0.015))
     _, labels, sizes, _ = cv2.connectedComponentsWithStats(closed)
-    large = (sizes[:, cv2.CC_STAT_AREA] > LEAST_REGION * mask.size)[labels] & (labels > 0)
+    large = (sizes[:, cv2.CC_STAT_AREA] > LEAST_REGION * mask.size)[labels.astype(int)] & (
+        labels > 0
+    )
     return cv2.dilate(binary_fill_holes(large).astype(np.uint8), _disc(mask, 0.007)) > 0

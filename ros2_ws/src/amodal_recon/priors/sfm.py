@@ -33,7 +33,7 @@ def register(photos: Sequence[Photo], threads: int) -> tuple[list[View], float]:
         _match(pycolmap, photos, side, folder, threads)
         pairs = _matched_pixels(pycolmap, folder / "matches.db")
         check_joined(names, list(pairs))
-        if all(_is_a_turn(*(pixels - side / 2), side) for pixels in pairs.values()):
+        if all(_is_a_turn(a - side / 2, b - side / 2, side) for a, b in pairs.values()):
             raise only_turned(names)
         model = _best_model(pycolmap, folder, len(photos))
     found = {_number(image): image for image in model.images.values()} if model else {}

@@ -7,6 +7,7 @@ know from the other views' depths what is hidden in them.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -59,14 +60,15 @@ def _sources(view: View, views: Sequence[View], depth: float) -> list[View]:
     """The nearest that stand well apart from it."""
     apart = np.array([np.linalg.norm(other.position - view.position) for other in views])
     useful = (apart > min(0.02 * depth, 0.3 * apart.max())) & (apart > 1e-3 * depth)
-    return neighbours(view.pose, depth, [views[i] for i in np.flatnonzero(useful)], SOURCES)
+    return neighbours(view.pose, depth, list(compress(views, useful)), SOURCES)
 
 
 def _hypotheses(
     view: View, mappings: Sequence[Array], depth: float, blur_px: float
 ) -> tuple[Array, Array]:
     """A smooth surface of inverse depth, and the offsets from it that are tried."""
-    sure, surface = view.confidence > 0, np.zeros(view.camera.shape, np.float32)
+    sure = view.confidence > 0
+    surface: Array = np.zeros(view.camera.shape, np.float32)
     low, high = 0.0, NEAREST / depth
     if blur_px and sure.mean() > 0.02:
         surface = cv2.GaussianBlur(completed_nearness(view), (0, 0), blur_px)

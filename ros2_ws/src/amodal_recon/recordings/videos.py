@@ -81,7 +81,7 @@ def _decoded(path: Path, settings: VideoSettings) -> Iterator[Shot]:
         stamp_s, number = video.get(cv2.CAP_PROP_POS_MSEC) / 1000, number + 1
         if settings.start <= stamp_s <= end_s and pace.wants(stamp_s):
             bgr = video.retrieve()[1]
-            if min(size := bgr.shape[1::-1]) < LEAST_SIDE:
+            if min(size := (bgr.shape[1], bgr.shape[0])) < LEAST_SIDE:
                 raise InputError(f"{path} is under {LEAST_SIDE} pixels a side.")
             bgr = cv2.resize(bgr, shrunk_size(*size, settings.pixels), interpolation=cv2.INTER_AREA)
             name = f"frame {number} ({stamp_s:.2f} s)"

@@ -85,8 +85,10 @@ def build_scene(
             stamps_s = np.arange(len(views), dtype=float)
             cameras = [v.camera.resized(*p.size) for v, p in zip(views, source, strict=True)]
         places = poses.compose(np.eye(3), origin) @ np.array([view.pose for view in views])
-        camera = max(cameras, key=cameras.count)
-        scene = Scene(splats, origin, run.world if run else None, camera, stamps_s, places)
+        camera, focal_px = max(cameras, key=cameras.count), max(view.camera.fx for view in views)
+        scene = Scene(
+            splats, origin, run.world if run else None, focal_px, camera, stamps_s, places
+        )
         mesh, names = (
             scene_mesh([(splats, view) for view in views], origin, threads),
             [view.name for view in views],

@@ -39,6 +39,7 @@ from amodal_recon.sensors.calibration import read_calibration
 from amodal_recon.sensors.frames import Frame, Jump
 from amodal_recon.settings import VideoSettings
 
+FLAT = "The camera hardly left its place, so depth is a guess."
 POSE_FILES, CAMERA_FILES = ("groundtruth.txt", "poses.txt"), ("camera.yaml", "camera.yml")
 
 
@@ -137,7 +138,9 @@ def build_scene4d(
         views, static = footage.views, joined([clip.static for clip in clips])
         places = poses.compose(np.eye(3), origin) @ np.array([view.pose for view in views])
         camera, moves = views[0].camera.resized(*footage.size), any(clip.moving for clip in clips)
-        scene = Scene(static, origin, footage.world, camera, footage.stamps_s, places)
+        scene = Scene(
+            static, origin, footage.world, views[0].camera.fx, camera, footage.stamps_s, places
+        )
         if moves or len(clips) > 1:
             scene.clips = clips
         mesh = scene_mesh(surfaces, origin, threads)
@@ -160,6 +163,7 @@ def build_scene4d(
             ],
             notices=[
                 *footage.notices,
+                *[FLAT] * (not len(mesh.faces) or footage.has_no_parallax),
                 *checkpoint.notices,
                 *["Nothing moved, so the scene is static."] * (not moves),
             ],

@@ -18,7 +18,7 @@ from amodal_recon.scenes.splats.aligning import look
 from amodal_recon.scenes.splats.model import Splats, joined
 from amodal_recon.scenes.splats.seeding import seed
 
-WIDER, PIXELS = 1.7, 50_000  # than the camera's view; in all
+WIDER, PIXELS = 1.7, 30_000  # than the camera's view; in all
 UNRELIABLE_SSIM = 0.3
 CLEAR = 0.9  # an alpha below this needs more splats behind it
 BEHIND = 1.03

@@ -14,7 +14,7 @@ from amodal_recon.sensors.frames import NO_RETURN, DepthFrame, Frame, Jump
 
 USUAL_DEPTH_M = 2.5
 SAME_PLACE = 0.02  # of `separation`
-BLURRED = 0.6  # of a neighbour's sharpness
+BLURRED = 0.85  # of a neighbour's sharpness
 LEAST_DEPTH_SHARE = 0.05  # of the pixels
 SURE_M = 6.0  # a depth camera's error grows with the square of the range
 
@@ -79,6 +79,7 @@ class _Kept:
 class Keyframes:
     def __init__(self, most: int) -> None:
         self._most, self._kept, self._odometer = most, list[_Kept](), Odometer()
+        self._spacing = SAME_PLACE  # grows with the run
 
     @property
     def frames(self) -> list[Frame]:
@@ -92,27 +93,35 @@ class Keyframes:
                 kept.frame = moved(kept.frame, move)
             return
         self._odometer.note(frame)
-        if frame.colour:
-            new = _Kept(frame, _sharpness(frame.colour.rgb), self._odometer.travel_m)
-            self._kept = self._thinned([*self._kept, new])
+        if not frame.colour:
+            return
+        new = _Kept(frame, _sharpness(frame.colour.rgb), self._odometer.travel_m)
+        apart = [separation(frame.pose, kept.frame.pose, USUAL_DEPTH_M) for kept in self._kept]
+        if min(apart, default=np.inf) > self._spacing:
+            self._kept.append(new)
+        elif min(apart) < self._spacing / 2:
+            rival = self._kept[np.argmin(apart)]
+            if BLURRED * new.sharpness > rival.sharpness:
+                self._kept = [*(kept for kept in self._kept if kept is not rival), new]
+        if len(self._kept) > self._most:
+            self._thin()
 
-    def _thinned(self, kept: list[_Kept]) -> list[_Kept]:
+    def _thin(self) -> None:
         """Of the two that are most alike, one goes: a blurred one, or else the more crowded."""
-        places = np.array([each.frame.pose for each in kept])
+        kept, places = self._kept, np.array([each.frame.pose for each in self._kept])
         apart = separation(places[:, None], places, USUAL_DEPTH_M) + np.diag([np.inf] * len(kept))
-        if len(kept) <= self._most and apart.min() > SAME_PLACE:
-            return kept
-        pair = sorted(
-            np.unravel_index(apart.argmin(), apart.shape), key=lambda i: kept[i].sharpness
-        )
-        if apart.min() > SAME_PLACE and kept[pair[0]].sharpness > BLURRED * kept[pair[1]].sharpness:
+        pair = sorted(divmod(int(apart.argmin()), len(kept)), key=lambda i: kept[i].sharpness)
+        if kept[pair[0]].sharpness > BLURRED * kept[pair[1]].sharpness:
             pair.sort(key=lambda i: np.sort(apart[i])[1])
-        return [each for each in kept if each is not kept[pair[0]]]
+        del kept[pair[0]]
+        self._spacing = max(self._spacing, 1.1 * apart.min())
 
 
 def _sharpness(rgb: Array) -> float:
     """Fine detail as a share of coarser, which depends little on what is in view."""
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-    grey = cv2.resize(grey, shrunk_size(*grey.shape[::-1], 80_000), interpolation=cv2.INTER_AREA)
+    grey = cv2.resize(
+        grey, shrunk_size(grey.shape[1], len(grey), 80_000), interpolation=cv2.INTER_AREA
+    )
     fine, coarse = (cv2.Laplacian(each, cv2.CV_32F) for each in (grey, cv2.pyrDown(grey)))
     return float(fine.var() / (coarse.var() + 4))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 
@@ -12,7 +13,7 @@ from amodal_recon.jit import Array
 from amodal_recon.scenes.pastel.clips import Clip
 from amodal_recon.scenes.paths import tour
 from amodal_recon.scenes.splats.aligning import aligned, look
-from amodal_recon.scenes.splats.model import Splats
+from amodal_recon.scenes.splats.model import Splats, check_size
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Scene:
     splats: Splats
     origin: Array  # (3,)
     frame: str | None  # of the map; None if the scale is unknown
+    focal_px: float  # of the images that it was fitted to
     camera: Camera  # at the input's resolution
     stamps_s: Array  # (N,); a photo's is its number
     poses: Array  # (N, 4, 4) of the input
@@ -43,15 +45,25 @@ class Scene:
 
     def render(self, pose: Array, camera: Camera | None = None, stamp_s: float = 0.0) -> Array:
         """(height, width, 3) uint8 RGB."""
+        camera = camera or self.camera
         renders = [
-            (look(splats, camera or self.camera, self.local(pose)), weight)
+            (look(splats, self._no_finer(camera), self.local(pose)), weight)
             for splats, weight in self._layers(stamp_s)
         ]
         colour = torch.stack([weight * render.colour for render, weight in renders]).sum(0)
-        return renders[0][0]._replace(colour=colour).rgb()
+        rgb = renders[0][0]._replace(colour=colour).rgb()
+        return cv2.resize(rgb, camera.shape[::-1], interpolation=cv2.INTER_CUBIC)
+
+    def _no_finer(self, camera: Camera) -> Camera:
+        """Finer pixels than the splats were fitted to would show only the cracks between them."""
+        check_size(camera)
+        share = min(self.focal_px / camera.fx, 1)
+        return camera.resized(*(max(round(side * share), 1) for side in camera.shape[::-1]))
 
     def aligned(self, pose: Array, camera: Camera, rgb: Array, stamp_s: float = 0.0) -> Array:
         """The pose near this one from which the scene looks most like an image."""
+        camera = self._no_finer(camera)
+        rgb = cv2.resize(rgb, camera.shape[::-1], interpolation=cv2.INTER_AREA)
         found = aligned(self.at(stamp_s), camera, self.local(pose), rgb)
         return poses.compose(np.eye(3), self.origin) @ found
 

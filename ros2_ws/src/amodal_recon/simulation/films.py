@@ -109,7 +109,7 @@ class Stage:
             camera=camera,
             colour=ColourView(rgb, camera, pose),
         )
-        return frame, moving.reshape(blocks.shape).any(axis=(1, 3))
+        return frame, moving.reshape(blocks.shape).sum(axis=(1, 3)) > 0
 
 
 def camera_pose(y_m: float, yaw: float = 0.0, x_m: float = -1.0, z_m: float = 1.2) -> Array:

@@ -1,10 +1,7 @@
 """D2T from coarse views on; start here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from amodal_recon.jit import Array
 from amodal_recon.priors.choice import Priors
@@ -13,7 +10,7 @@ from amodal_recon.progress import Progress
 from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.d2t.depth_alignment import with_aligned_depth
 from amodal_recon.scenes.d2t.pseudo_views import pseudo_poses, pseudo_view
-from amodal_recon.scenes.generation import generate, pushed_back, wide_camera, with_holes_filled
+from amodal_recon.scenes.generation import generate, wide_camera, with_holes_filled
 from amodal_recon.scenes.splats.aligning import look, rendered_view
 from amodal_recon.scenes.splats.model import Splats, joined
 from amodal_recon.scenes.splats.seeding import seed, seed_views

@@ -22,6 +22,7 @@ from amodal_recon.scenes.d2t.depth_alignment import with_aligned_depth
 from amodal_recon.scenes.framing import levelled
 
 LEAST_FRAMES = 4
+GUESSED = np.float32(0.05)  # the confidence of depth that nothing measured
 LEAST_MOVING = 0.002  # of all pixels; less is noise
 
 
@@ -41,6 +42,10 @@ class Footage:
             raise InputError(
                 f"{odd[0]} is of another size than {self.views[0].name}: leave it out."
             )
+
+    @property
+    def has_no_parallax(self) -> bool:
+        return bool(np.mean([(view.confidence > GUESSED).mean() for view in self.views]) < 0.02)
 
     def origins(self) -> dict[str, str]:
         given = {"poses": self.world, "camera": self.has_camera, "masks": self.masks}
@@ -91,6 +96,9 @@ def prepared(
         if np.mean([mask.mean() for mask in masks]) < LEAST_MOVING:
             masks = [np.zeros_like(mask) for mask in masks]
     views = each("Completing depth", lambda i: _without(views[i], masks[i], is_sensed, priors))
+    if not (footage.world or is_sensed):  # such a scene enters no map, so its mesh may guess
+        for view, mask in zip(views, masks, strict=True):
+            view.confidence = np.maximum(view.confidence, GUESSED * ~mask)
     return replace(
         footage, views=views if footage.world else levelled(views, is_sensed), masks=masks
     )
@@ -113,7 +121,7 @@ def _without(view: View, mask: Array, is_sensed: bool, priors: VideoPriors) -> V
     confidence = view.confidence * ~margin
     if is_sensed or margin.all():
         return replace(view, confidence=confidence)
-    weights = ((view.confidence + 0.05) * ~margin).astype(np.float32)
+    weights = ((view.confidence + GUESSED) * ~margin).astype(np.float32)
     if priors.relative_depth:
         weighted = replace(view, confidence=weights)
         depth = with_aligned_depth(weighted, priors.relative_depth(view)).depth

@@ -19,14 +19,15 @@ from amodal_recon.scenes.generation import Generated
 from amodal_recon.scenes.pastel import lifting
 from amodal_recon.scenes.pastel.clips import Clip
 from amodal_recon.scenes.pastel.footage import Footage
-from amodal_recon.scenes.pastel.panorama import Panorama, Path, extrapolated_paths
+from amodal_recon.scenes.pastel.panorama import Panorama, extrapolated_paths
 from amodal_recon.scenes.splats.aligning import rendered_view
 from amodal_recon.scenes.splats.model import Splats, joined
-from amodal_recon.scenes.splats.seeding import seed, seed_novel
+from amodal_recon.scenes.splats.seeding import seed_each, seed_novel
 from amodal_recon.scenes.splats.training import Target, Trainer
 from amodal_recon.settings import VideoSettings
 
 STATIC_SHARE = 0.45  # of the steps
+MOVING_SHARE = 0.3  # of the setting `splats`, in one frame
 GENERATED_WEIGHT = 0.3
 UNEXPLAINED_LEVELS = 10.0
 ON_THE_PATH = 6  # generated views from the video's own poses
@@ -51,14 +52,8 @@ class Pastel:
         static, views = self._fit_static(footage, first, round(STATIC_SHARE * steps))
         moving, scaffolds = [static.take(slice(0))] * len(views), []
         if any(mask.any() for mask in footage.masks):
-            fronts, masks = zip(
-                *(
-                    _front(static, view, mask, footage.is_sensed)
-                    for view, mask in zip(views, footage.masks, strict=True)
-                ),
-                strict=True,
-            )
-            moving = [seed(*each, like=static) for each in zip(fronts, masks, strict=True)]
+            fronts, masks = _fronts(static, views, footage)
+            moving = seed_each(fronts, masks, round(MOVING_SHARE * self._settings.splats))
             scaffolds = lifting.scaffolds(fronts, masks, first, self._tracker, footage.is_sensed)
         static, generated = self._expand(static, moving, views)
 
@@ -100,12 +95,8 @@ class Pastel:
     ) -> tuple[Splats, list[Generated]]:
         """Each path sees what the ones before it made up, so that they agree."""
         settings, panorama = self._settings, Panorama(views)
-        paths = {
-            "panorama": panorama.paths,
-            "linear": lambda: extrapolated_paths(views),
-            "none": list,
-        }
-        outward: list[Path] = paths[settings.paths]()
+        outward = panorama.paths() if settings.paths == "panorama" else []
+        outward += extrapolated_paths(views) if settings.paths == "linear" else []
         self.picture = panorama.picture(outward) if self.picture is None else self.picture
         if settings.paths == "none":
             return static, []
@@ -132,11 +123,18 @@ class Pastel:
         return Target(view, mask=mask if self._settings.masked else None, part=1 + frame)
 
 
-def _front(static: Splats, view: View, mask: Array, is_sensed: bool) -> tuple[View, Array]:
-    """A frame with the depth of what moves; and that region, with all else that `static` lacks."""
-    rendered = rendered_view(static, view.camera, view.pose)
-    mask = mask | tidied(unlikeness(view.rgb, rendered.rgb) > UNEXPLAINED_LEVELS)
-    background = np.where(np.isfinite(rendered.depth), rendered.depth, view.depth)
-    if is_sensed:
-        return replace(view, depth=np.minimum(view.depth, cv2.erode(background, None) / 1.01)), mask
-    return lifting.layered(view, mask, background), mask
+def _fronts(
+    static: Splats, views: Sequence[View], footage: Footage
+) -> tuple[list[View], list[Array]]:
+    """The frames with the depth of what moves; and those regions, with all that `static` lacks."""
+    fronts, masks = [], []
+    for view, mask in zip(views, footage.masks, strict=True):
+        rendered = rendered_view(static, view.camera, view.pose)
+        masks.append(mask | tidied(unlikeness(view.rgb, rendered.rgb) > UNEXPLAINED_LEVELS))
+        background = np.where(np.isfinite(rendered.depth), rendered.depth, view.depth)
+        if footage.is_sensed:
+            nearest = cv2.erode(background, np.ones((3, 3), np.uint8))
+            fronts.append(replace(view, depth=np.minimum(view.depth, nearest / 1.01)))
+        else:
+            fronts.append(lifting.layered(view, masks[-1], background))
+    return fronts, masks

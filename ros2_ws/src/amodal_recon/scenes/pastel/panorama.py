@@ -16,7 +16,7 @@ NEAREST_SHARE = 0.3  # of the points, that do not count towards the centre
 DIRECTIONS, LENGTH = 8, 2
 STEP_RAD = np.radians(12)
 WIDTH, HEIGHT = 900, 300  # of the picture
-SIDE = 80  # pixels of each view
+SIDE = 120  # pixels of each view
 
 
 class Path(NamedTuple):
@@ -69,27 +69,26 @@ class Panorama:
         return poses.compose(turn, self.centre - turn @ self.centre) @ pose
 
     def picture(self, paths: Sequence[Path]) -> Array:
-        """With each camera drawn where it looks through the centre."""
+        """From the cameras' mean place, since from the centre a wall is seen edge on. Arrows show
+        where the cameras look."""
+        rays = self._points.reshape(-1, 3) - self._places[:, :3, 3].mean(axis=0)
+        order = np.argsort(-np.linalg.norm(rays, axis=1))
+        angles = self.angles(rays[order])
+        low, high = np.quantile(angles, (0.002, 0.998), axis=0)
+        zoom = np.min(np.array([WIDTH, HEIGHT]) / (high - low + 1.5 * STEP_RAD))
 
-        def pixels(rays: Array) -> Array:
-            at = 0.5 - self.angles(rays) / (2 * np.pi, np.pi)
-            return (at * (WIDTH - 1, HEIGHT - 1)).round().astype(np.int32)
+        def pixels(at: Array) -> Array:
+            at = (WIDTH / 2, HEIGHT / 2) - zoom * (at - (low + high) / 2)
+            return at.round().clip(0, (WIDTH - 2, HEIGHT - 2)).astype(np.int32)
 
-        image = np.full((HEIGHT, WIDTH, 3), 225, np.uint8)
-        order = np.argsort(-self._ranges.ravel())
-        u, v = pixels(self._points.reshape(-1, 3)[order] - self.centre).T
+        image, (u, v) = np.full((HEIGHT, WIDTH, 3), 225, np.uint8), pixels(angles).T
         for right, down in np.ndindex(2, 2):
-            image[np.minimum(v + 1 - down, HEIGHT - 1), (u + 1 - right) % WIDTH] = (
-                self._colours.reshape(-1, 3)[order]
-            )
+            image[v + 1 - down, u + 1 - right] = self._colours.reshape(-1, 3)[order]
+        looks = pixels(self.angles(self._places[:, :3, 2]))
+        cv2.polylines(image, [looks], False, (235, 110, 40), 2, cv2.LINE_AA)
         for frame, path in paths:
-            start, end = pixels(
-                self.centre - np.array([self._places[frame], path[-1]])[:, :3, 3]
-            ).tolist()
-            cv2.arrowedLine(image, start, end, (90, 140, 255), 2, cv2.LINE_AA, tipLength=0.3)
-        cv2.polylines(
-            image, [pixels(self.centre - self._places[:, :3, 3])], False, (235, 110, 40), 2
-        )
+            ends = looks[frame].tolist(), pixels(self.angles(path[-1, :3, 2])).tolist()
+            cv2.arrowedLine(image, *ends, (90, 140, 255), 2, cv2.LINE_AA)
         return image
 
 

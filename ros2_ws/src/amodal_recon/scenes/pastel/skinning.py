@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import torch
 from scipy.spatial import cKDTree
 
 from amodal_recon.geometry.vectors import add, along, cross, dot, put, row, scale, sub
@@ -19,7 +18,10 @@ class Skin:
 
     def __init__(self, splats: Splats, scaffold: Scaffold, frame: int) -> None:
         self._splats, self._scaffold, self._frame = splats, scaffold, frame
-        self._shape = [plain(each.cpu().numpy(), np.float32) for each in splats[:2]]
+        self._shape = (
+            plain(splats[0].cpu().numpy(), np.float32),
+            plain(splats[1].cpu().numpy(), np.float32),
+        )
         seen = np.flatnonzero(scaffold.visible[frame] | ~scaffold.visible[frame].any())
         self._nodes = seen[cKDTree(scaffold.positions[frame, seen]).query(self._shape[0])[1]]
 
@@ -41,10 +43,8 @@ class Skin:
             plain(units, float),
         )
         _blend(*self._shape, self._nodes, *graph, motions, means, quaternions)
-        moved = (
-            torch.from_numpy(each).to(self._splats.means.device) for each in (means, quaternions)
-        )
-        return Splats(*moved, *self._splats[2:])
+        new = self._splats.means.new_tensor
+        return self._splats._replace(means=new(means), quaternions=new(quaternions))
 
 
 @inline

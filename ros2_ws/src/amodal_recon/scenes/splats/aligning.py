@@ -31,7 +31,6 @@ def rendered_view(splats: Splats, camera: Camera, pose: Array) -> View:
 
 def aligned(splats: Splats, camera: Camera, pose: Array, rgb: Array) -> Array:
     """From coarse to fine. The pose stays as it is if nothing is in view from it."""
-    camera = camera.resized(*rgb.shape[1::-1])
     view = rendered_view(splats, camera, pose)
     if np.isfinite(view.depth).mean() < 0.02:
         return pose

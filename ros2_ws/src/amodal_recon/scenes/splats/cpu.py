@@ -41,7 +41,7 @@ class Shade(Function):
         return torch.from_numpy(colours)
 
     @staticmethod
-    def backward(ctx: Any, pulls: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, pulls: Tensor) -> tuple[Tensor, ...]:
         found = np.empty_like(ctx.held[0]), np.empty_like(ctx.held[1])
         _each_run(harmonics.shade_back, len(pulls), *ctx.held, _array(pulls), *found)
         of_weights, of_rays = map(torch.from_numpy, found)
@@ -85,7 +85,7 @@ class Draw(Function):
         return torch.from_numpy(image)
 
     @staticmethod
-    def backward(ctx: Any, of_image: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, of_image: Tensor) -> tuple[Tensor | None, ...]:
         layers, rows, pulls, count = ctx.layers, ctx.rows, _array(of_image), len(ctx.layers.boxes)
         entries = np.empty((sum(map(len, rows)), compositing.COLUMNS), np.float32)
 

@@ -46,7 +46,7 @@ class _Ssim(Function):
         return similarity.mean()
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor, None]:
         return ctx.slope * (2 * pull / ctx.slope.numel()), None
 
 

@@ -64,13 +64,17 @@ def splat_device() -> torch.device:
     return best_device() if find_spec("gsplat") else torch.device("cpu")
 
 
-def rasterise(splats: Splats, camera: Camera, view: Tensor) -> Render:
-    """`view` is camera from world. It and the splats get gradients; the camera does not."""
+def check_size(camera: Camera) -> None:
     if max(camera.shape) > MAX_SIDE or camera.width * camera.height > MAX_PIXELS:
         raise InputError(
             f"An image of {camera.width} x {camera.height} is over the limits of {MAX_SIDE} a "
             f"side and {MAX_PIXELS // 10**6} megapixels: give a smaller --camera."
         )
+
+
+def rasterise(splats: Splats, camera: Camera, view: Tensor) -> Render:
+    """`view` is camera from world. It and the splats get gradients; the camera does not."""
+    check_size(camera)
     shapes = splats.means, splats.quaternions, splats.log_scales.exp(), splats.logits.sigmoid()
     view = view.to(splats.means)
     if splats.means.is_cuda:

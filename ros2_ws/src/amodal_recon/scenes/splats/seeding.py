@@ -35,15 +35,11 @@ def seed_views(views: Sequence[View], most: int) -> tuple[Splats, float]:
 def seed_novel(views: Sequence[View], masks: Sequence[Array], most: int, is_sensed: bool) -> Splats:
     """For a video: each frame adds, within its mask, what the splats so far leave clear or, by a
     sensor's depth, lack. They look alike from all sides, which is safest outside its views."""
-    pixels = sum(mask.sum() for mask in masks) / len(masks)
-    spacing = max(float(COVERS * pixels / most) ** 0.5, 1.0)
-    splats = seed(views[0], np.zeros_like(masks[0]), 1)
+    spacing, splats = _spacing(masks, most / COVERS), seed(views[0], np.zeros_like(masks[0]), 1)
     # From the middle, in ever finer steps: few large pieces have few seams.
-    order = sorted(
-        range(len(views)), key=lambda i: -((i - len(views) // 2) & (len(views) // 2 - i) or 1e9)
-    )
-    for i in order:
-        view = replace(views[i], confidence=masks[i].astype(np.float32)).reduced(spacing)
+    offsets = np.arange(len(views)) - len(views) // 2
+    for i in np.argsort(-np.where(offsets, offsets & -offsets, len(views)), kind="stable"):
+        view = _reduced(views[i], masks[i], spacing)
         shown = rendered_view(splats, view.camera, view.pose)
         novel = shown.confidence < CLEAR
         if is_sensed:
@@ -51,6 +47,20 @@ def seed_novel(views: Sequence[View], masks: Sequence[Array], most: int, is_sens
             novel |= cv2.morphologyEx(lacking, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
         splats = joined([splats, seed(view, novel & (view.confidence > 0), 1)])
     return splats
+
+
+def seed_each(views: Sequence[View], masks: Sequence[Array], most: int) -> list[Splats]:
+    spacing = _spacing(masks, most)
+    small = [_reduced(view, mask, spacing) for view, mask in zip(views, masks, strict=True)]
+    return [seed(view, view.confidence > 0, 1) for view in small]
+
+
+def _spacing(masks: Sequence[Array], most: float) -> float:
+    return max(float(np.mean([mask.sum() for mask in masks]) / most) ** 0.5, 1.0)
+
+
+def _reduced(view: View, mask: Array, spacing: float) -> View:
+    return replace(view, confidence=mask.astype(np.float32)).reduced(spacing)
 
 
 def _novel(views: Sequence[View]) -> list[Array]:

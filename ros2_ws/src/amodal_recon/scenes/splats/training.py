@@ -22,7 +22,7 @@ RATES = {"means": 0.05, "quaternions": 0.005, "log_scales": 0.03, "logits": 0.05
 POSE_RATE, LAST_SHARE = 0.01, 0.1
 SHINE = 0.1  # the rate of higher harmonics, as a share of the first's
 HASTE = 4.0  # of the rates of parts that only one view shows, which get few steps
-DEPTH_WEIGHT = 0.5
+DEPTH_WEIGHT, LEAST_PX = 0.5, 0.3
 KEEP_EVERY_S = 20.0
 
 
@@ -70,6 +70,11 @@ class _Part:
     def splats(self) -> Splats:
         means = torch.addcmul(self._origins, self.own.means, self._pixel)
         return self.own._replace(means=means, harmonics=self.own.harmonics * self._shares)
+
+    @torch.no_grad()
+    def keep_size(self) -> None:
+        """Specks and needles look right only from where, and at the size that, they were fitted."""
+        self.own.log_scales.clamp_(min=(LEAST_PX * self._pixel).log())
 
 
 class Trainer:
@@ -131,6 +136,8 @@ class Trainer:
             group["lr"] = rate * LAST_SHARE**share_done
         self._adam.step()
         self._adam.zero_grad()
+        for part in {0, weighted[0][0].part}:
+            self._parts[part].keep_size()
 
     def _state(self) -> dict[str, Array]:
         return {
