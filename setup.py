@@ -44,7 +44,7 @@ setup(
         "torch>=2.1",
         "trimesh>=4",
         "typer>=0.12",
-        "viser>=0.2.23",
+        "viser>=1.1",  # earlier pages load analytics
         "zstandard>=0.21",
     ],
     extras_require={
@@ -65,7 +65,7 @@ setup(
             "types-PyYAML",
         ],
         "volfill": ["huggingface_hub"],  # and MoGe, which is not on PyPI
-        "priors": ["diffusers", "ftfy", "huggingface_hub", "transformers"],  # see docs/priors.md
+        "priors": ["accelerate", "diffusers", "ftfy", "huggingface_hub", "transformers"],
         "bench": ["octomap-python", "open3d"],
     },
     entry_points={

@@ -96,6 +96,30 @@
     ## CPU threads.
     threads: 1
 
+/**/scene_builder:
+  ros__parameters:
+    ## The folder that a scene is written to.
+    # scene_path: ""
+    ## The most that are taken of a run.
+    keyframes: 12
+    ## The latest so many make a moving scene; 5 come a second.
+    # frames: 25
+    ## Larger images are shrunk to this for the work.
+    # megapixels: 0.45
+    ## About how many to start with.
+    # splats: 200000
+    ## Of both stages. Default: 120, and 40 for each view.
+    # steps: ""
+    ## Of fitting, for each frame.
+    # steps_a_frame: 16
+    ## classical, which needs no weights; learned, which downloads them; or auto: each learned one
+    ## that is installed and has its weights on this computer.
+    # priors: auto
+    ## A folder with a folder for each learned prior, named as on the hub.
+    # weights: ""
+    ## CPU threads.
+    # threads: 1
+
 /**/simulated_robot:
   ros__parameters:
     ## What the robot carries: camera, lidar, laser or camera+laser.

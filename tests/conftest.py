@@ -23,7 +23,7 @@ def ros():
             f"needs {', '.join(missing)}, which `make ros` installs on x86-64 Linux with "
             "Python 3.10 to 3.13, g++ and the Python headers"
         )
-        (pytest.fail if os.environ.get("REQUIRE_ROS") else pytest.skip)(reason)
+        (pytest.fail if os.environ.get("REQUIRE_ALL") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

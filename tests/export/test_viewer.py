@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import cv2
@@ -14,7 +15,7 @@ from waiting import until
 @pytest.fixture(scope="module")
 def browser():
     if not (path := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("REQUIRE_ROS") else pytest.skip)("needs Debian's chromium")
+        (pytest.fail if os.environ.get("REQUIRE_ALL") else pytest.skip)("needs Debian's chromium")
     with sync_playwright() as driver:
         words = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
         yield driver.chromium.launch(executable_path=path, args=words)
@@ -23,9 +24,13 @@ def browser():
 class Page:
     def __init__(self, browser, folder):
         self.viewer, self.page = api.view(folder, 18080), browser.new_page()
-        self.page.set_viewport_size({"width": 720, "height": 400})
+        self.page.set_viewport_size({"width": 640, "height": 400})
         self.urls = []
-        self.page.on("request", lambda request: self.urls.append(request.url))
+        self.page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), self._refuse)
+
+    def _refuse(self, route):
+        self.urls.append(route.request.url)
+        route.abort()
 
     def __enter__(self):
         assert self.viewer.url.startswith("http://127.0.0.1:")
@@ -35,14 +40,14 @@ class Page:
     def __exit__(self, *_):
         self.page.close()
         self.viewer.stop()
-        assert all(self.viewer.url in url or url.startswith("data:") for url in self.urls)
+        assert not self.urls
 
     def picture(self):
-        """Left of the panel."""
-        return cv2.imdecode(np.frombuffer(self.page.screenshot(), np.uint8), 1)[:, :380].astype(int)
+        """Below the panels."""
+        return cv2.imdecode(np.frombuffer(self.page.screenshot(), np.uint8), 1)[180:].astype(int)
 
     def covered(self):
-        return np.mean(self.picture().min(axis=2) < 200)
+        return np.mean(np.ptp(self.picture(), axis=2) > 12)
 
     def switch(self, label):
         self.page.get_by_label(label, exact=True).click()

@@ -1,6 +1,8 @@
 """Each loader, on its model's real class with random weights. `make test-priors` installs them."""
 
+import copy
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -99,6 +101,29 @@ def test_dust3r(tmp_path, views, monkeypatch):
         dec_embed_dim=32, dec_depth=1, dec_num_heads=2, landscape_only=False,
     ).save_pretrained(folder_for(tmp_path, point_maps.Dust3r))  # fmt: skip
     assert len(predictions_of(point_maps.Dust3r(Shelf(tmp_path, False)), views, monkeypatch)) == 6
+
+
+def test_mapanything(tmp_path, views, monkeypatch):
+    """With a patch embedding for its encoder, which would come from torch.hub."""
+    models, hydra = map(pytest.importorskip, ("mapanything.models", "hydra"))
+    configs = Path(models.__file__).parents[2] / "configs"
+    if not configs.is_dir():
+        pytest.skip("needs a checkout of MapAnything, for its configs")
+    models.OmegaConf.register_new_resolver("special_float", float, replace=True)
+    with hydra.initialize_config_dir(str(configs), version_base=None):
+        whole = hydra.compose("model/mapanything")
+    config = models.OmegaConf.to_container(whole.model.model_config, resolve=True)
+    encoder = {"name": "tiny", "data_norm_type": "dinov2", "enc_embed_dim": 32}
+    config["encoder_config"] = encoder | {"encoder_str": "patch_embedder", "uses_torch_hub": False}
+    config["use_register_tokens_from_encoder"] = False
+    sharing = {"depth": 3, "indices": [0, 1], "dim": 32, "num_heads": 2}
+    config["info_sharing_config"]["module_args"] |= sharing
+    config["pred_head_config"]["feature_head"]["feature_dim"] = 16
+    folder = folder_for(tmp_path, point_maps.MapAnything)
+    models.MapAnything(**copy.deepcopy(config)).save_pretrained(folder, config=config)
+    monkeypatch.setattr(point_maps.MapAnything, "LONG_SIDE", 224)
+    prior = point_maps.MapAnything(Shelf(tmp_path, False))
+    assert [len(each) for each in predictions_of(prior, views, monkeypatch)] == [3, 1, 1, 1]
 
 
 def test_raft(tmp_path, views):

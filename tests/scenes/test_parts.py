@@ -140,8 +140,6 @@ def test_the_scaffold_moves_splats_rigidly_between_frames_and_through_occlusion(
 def test_paths_lead_outwards_from_the_cameras_that_saw_furthest():
     stage, yaws = Stage(0, walkers=0), (-0.4, 0, 0.4)
     views = [frame_view(stage.shoot(SMALL, camera_pose(0, yaw))[0], 10**6) for yaw in yaws]
-    for view in views:
-        np.nan_to_num(view.depth, copy=False, nan=3)
     panorama = Panorama(views)
     left, _, _, _, right, *_ = paths = panorama.paths()
     assert len(paths) == 8 and (left.frame, right.frame) == (2, 0)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import trimesh
 import viser
+from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from amodal_recon.errors import InputError
@@ -25,6 +26,7 @@ from amodal_recon.scenes.scene import Scene
 from amodal_recon.scenes.splats.model import Splats
 
 HOST = "127.0.0.1"
+BLUR = 0.25  # pixels squared
 TINTS = {State.FITTED: pictures.FITTED, State.PREDICTED: pictures.PREDICTED}
 
 
@@ -42,7 +44,9 @@ class Viewer:
         with redirect_stdout(StringIO()):
             self._server = viser.ViserServer(HOST, port, "amodal_recon", verbose=False)
         self.url = f"http://{HOST}:{self._server.get_port()}"
-        self._server.gui.configure_theme(show_share_button=False, show_logo=False)
+        self._server.gui.configure_theme(
+            show_share_button=False, show_logo=False, dark_mode=bool(scene)
+        )
         self._server.scene.set_up_direction("+z")
         if scene:
             self._add_scene(scene)
@@ -78,13 +82,14 @@ class Viewer:
         if scene.clips:
             self._add_times(scene)
         else:
-            self._add_splats("/splats/static", scene.splats)
+            self._add_splats("/splats/static", scene, scene.splats)
         frusta = [
             self._server.scene.add_camera_frustum(
                 f"/cameras/{number}",
                 fov_rad,
                 camera.width / camera.height,
                 scale=ahead / 40,
+                thickness=ahead / 1500,
                 color=pictures.TRACK,
                 wxyz=np.roll(Rotation.from_matrix(pose[:3, :3]).as_quat(), 1),
                 position=pose[:3, 3],
@@ -93,7 +98,8 @@ class Viewer:
         ]
         self._switch("cameras", frusta)
         forward, position = places[len(places) // 2, :3, 2:].T
-        self._start_at(position - 0.3 * ahead * forward, position + ahead * forward, fov_rad)
+        back = 0.25 * ahead * (forward - (0, 0, 0.3))
+        self._start_at(position - back, position + ahead * forward, fov_rad)
 
     def _add_times(self, scene: Scene) -> None:
         """Only what moves is sent again, until the time leaves a clip."""
@@ -106,24 +112,26 @@ class Viewer:
             with lock:
                 clip, frame = frames[int(slider.value)]
                 if shown.get("clip") is not clip:
-                    self._add_splats("/splats/static", clip.static)
+                    self._add_splats("/splats/static", scene, clip.static)
                 if handle := shown.pop("moving", None):
                     handle.remove()
                 if clip.moving and len(clip.moving[frame].means):
-                    shown["moving"] = self._add_splats("/splats/moving", clip.moving[frame])
+                    shown["moving"] = self._add_splats("/splats/moving", scene, clip.moving[frame])
                 shown["clip"] = clip
 
         slider.on_update(show)
         show()
 
-    def _add_splats(self, name: str, splats: Splats) -> Any:
+    def _add_splats(self, name: str, scene: Scene, splats: Splats) -> Any:
         splats = splats.to("cpu")
         turns = Rotation.from_quat(splats.quaternions.roll(-1, 1).numpy()).as_matrix()
         axes = turns * splats.log_scales.exp().numpy()[:, None]
+        # They were fitted with this blur, and without it have cracks on a finer screen.
+        pixel = cKDTree(scene.local(scene.poses)[:, :3, 3]).query(splats.means)[0] / scene.focal_px
         return self._server.scene.add_gaussian_splats(
             name,
             splats.means.numpy(),
-            axes @ axes.swapaxes(1, 2),
+            axes @ axes.swapaxes(1, 2) + BLUR * pixel[:, None, None] ** 2 * np.eye(3),
             splats.colours() / 255,
             splats.logits.sigmoid().numpy()[:, None],
         )
@@ -168,7 +176,12 @@ class Viewer:
             self._switch(name, [handle], name == "completed_map")
         segments = np.stack([track[:-1], track[1:]], axis=1)
         self._switch(
-            "path", [self._server.scene.add_line_segments("/path", segments, pictures.TRACK, 3)]
+            "path",
+            [
+                self._server.scene.add_line_segments(
+                    "/path", segments, pictures.TRACK, thickness=0.04
+                )
+            ],
         )
         middle, size = (low + high) / 2, max(np.linalg.norm(high - low), 1)
         self._start_at(middle + size * np.array([-0.3, -0.5, 0.9]), middle, 0.9)

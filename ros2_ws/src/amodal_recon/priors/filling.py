@@ -61,7 +61,8 @@ def completed_nearness(view: View) -> Array:
     nearness, sure = 1 / view.depth, view.confidence > 0
     low, high = np.quantile(nearness[sure], (0.002, 0.998))
     # What only one view sees is mostly behind something, so further surface counts for more.
-    weights = view.confidence * np.clip(view.depth / view.typical_depth, 0.3, 3) ** BEHIND
+    lean = np.nan_to_num(view.depth / view.typical_depth).clip(0.3, 3) ** BEHIND
+    weights = view.confidence * lean
     filled = along_surfaces(nearness, weights, view.rgb).clip(0.8 * low, 1.5 * high)
     return np.where(sure, nearness, filled).astype(np.float32)
 
@@ -72,6 +73,10 @@ def from_background(image: Array, depth: Array) -> Array:
     known = np.isfinite(depth)
     lean = np.where(known, np.clip(depth / np.median(depth[known]), 0.2, 5) ** BACKGROUND, 0)
     return _pull_push(np.where(known[..., None], image, 0), known.astype("f4"), lean.astype("f4"))
+
+
+def filled_depth(depth: Array) -> Array:
+    return 1 / from_background(1 / depth[..., None], depth)[..., 0]
 
 
 def _pull_push(image: Array, cover: Array, lean: Array) -> Array:
@@ -103,6 +108,5 @@ def inpaint_video(views: Sequence[View]) -> list[Array]:
                 np.where(holes[..., None], before.rgb, rgb),
                 np.where(holes, before.depth, depth),
             )
-        whole = 1 / from_background(1 / depth[..., None], depth)[..., 0]
-        filled.append(replace(view, rgb=inpaint(rgb, depth), depth=whole))
+        filled.append(replace(view, rgb=inpaint(rgb, depth), depth=filled_depth(depth)))
     return [view.rgb for view in filled]

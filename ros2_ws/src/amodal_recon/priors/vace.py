@@ -15,6 +15,7 @@ from amodal_recon.priors.networks import loading
 from amodal_recon.priors.views import View
 
 PROMPT = "A real place, filmed by a slowly moving camera."
+NEEDED = "diffusers", "transformers", "accelerate", "ftfy"
 CELL = 16  # pixels
 
 
@@ -25,13 +26,7 @@ class Vace:
         device = best_device()
         if device.type != "cuda" and not shelf.may_download:
             raise Unavailable("Without a GPU, Wan VACE is only for those who ask for it.")
-        require(
-            "Wan VACE",
-            "pip install diffusers transformers ftfy.",
-            "diffusers",
-            "transformers",
-            "ftfy",
-        )
+        require("Wan VACE", f"pip install {' '.join(NEEDED)}.", *NEEDED)
         folder = shelf.find_whole(self.REPOSITORY, "model_index.json")
         from diffusers import WanVACEPipeline
 

@@ -73,7 +73,9 @@ def build_scene(
             checkpoint.keep_views(views)
         views, origin = recentred(views)
         marks.append(time.perf_counter())
-        splats, views = D2t(priors, settings, checkpoint, progress).build(views)
+        splats, views = D2t(priors, settings, checkpoint, progress).build(
+            views, is_measured=bool(run)
+        )
         marks.append(time.perf_counter())
 
         progress("Writing", 0, 1)

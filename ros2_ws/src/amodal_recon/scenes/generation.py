@@ -10,7 +10,7 @@ from skimage.metrics import structural_similarity
 
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
-from amodal_recon.priors.filling import from_background
+from amodal_recon.priors.filling import filled_depth
 from amodal_recon.priors.flow import grey
 from amodal_recon.priors.views import View, sampled
 from amodal_recon.priors.warping import warp_points
@@ -57,8 +57,7 @@ def generate(
     ]
     found = []
     for (warp, frame), rgb in zip(seen, inpaint([warp for warp, _ in seen]), strict=True):
-        depth = 1 / from_background(1 / warp.depth[..., None], warp.depth)[..., 0]
-        found.append(Generated(replace(warp, rgb=rgb, depth=depth), frame))
+        found.append(Generated(replace(warp, rgb=rgb, depth=filled_depth(warp.depth)), frame))
     return found
 
 

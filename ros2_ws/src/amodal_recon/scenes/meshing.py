@@ -19,13 +19,14 @@ from amodal_recon.settings import Settings
 
 VOXELS_AHEAD, REACH_VOXELS = 150, 600  # to the typical depth, and to the furthest
 UNITS_A_VOXEL = 100
-AGREEMENT = 0.03  # of the depth
+AGREEMENT = 0.05  # of the depth
 PATCH_M, REGION_M = 0.04, 40.0
 
 
 def scene_mesh(shown: Sequence[tuple[Splats, View]], origin: Array, threads: int) -> Mesh:
-    """The splats' depth, fused. Only where a view measured about the same: no fill is in it."""
-    voxel = float(np.median([view.typical_depth for _, view in shown])) / VOXELS_AHEAD
+    """The views' sure depth, fused where the splats bear it out. Their own is smeared at edges."""
+    ahead = min(VOXELS_AHEAD, shown[0][1].camera.fx / 2)
+    voxel = float(np.median([view.typical_depth for _, view in shown])) / ahead
     # The map's fusion suits rooms, so the scene is scaled to one.
     volume, scale = Volume(0.02), 0.02 / voxel
     settings = Settings(max_range=REACH_VOXELS * volume.voxel_m, threads=threads)
@@ -40,8 +41,8 @@ def _frames(
     shown: Sequence[tuple[Splats, View]], voxel: float, scale: float
 ) -> Iterable[DepthFrame]:
     for splats, view in shown:
-        depth = rendered_view(splats, view.camera, view.pose).depth
-        kept = (view.confidence > 0) & (np.abs(depth / view.depth - 1) < AGREEMENT)
+        depth, drawn = view.depth, rendered_view(splats, view.camera, view.pose).depth
+        kept = (view.confidence > 0) & (np.abs(drawn / depth - 1) < AGREEMENT)
         units = np.where(kept & (depth < REACH_VOXELS * voxel), depth / voxel * UNITS_A_VOXEL, 0)
         pose = view.pose.copy()
         pose[:3, 3] *= scale

@@ -9,9 +9,10 @@ from amodal_recon.priors.filling import along_surfaces
 from amodal_recon.priors.views import View
 
 
-def with_aligned_depth(view: View, relative: Array) -> View:
+def with_aligned_depth(view: View, relative: Array, is_measured: bool = False) -> View:
     """`relative` is inverse depth at any scale and shift. They are fitted on the more confident
-    half of the pixels. What is left over is smooth along surfaces, and is added back."""
+    half of the pixels. What is left over is smooth along surfaces, and is added back.
+    Measured depth is only completed."""
     sure = view.confidence > 0
     best, coarse = view.confidence >= np.median(view.confidence[sure]), 1 / view.depth
     terms = np.c_[relative[best], np.ones(best.sum())]
@@ -19,4 +20,5 @@ def with_aligned_depth(view: View, relative: Array) -> View:
     nearness = scale * relative + shift
     nearness += along_surfaces(coarse - nearness, view.confidence, view.rgb)
     low, high = np.quantile(coarse[sure], (0.001, 0.999))
-    return replace(view, depth=(1 / nearness.clip(0.25 * low, 2 * high)).astype(np.float32))
+    depth = (1 / nearness.clip(0.25 * low, 2 * high)).astype(np.float32)
+    return replace(view, depth=np.where(sure & is_measured, view.depth, depth))

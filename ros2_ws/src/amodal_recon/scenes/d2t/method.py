@@ -34,12 +34,15 @@ class D2t:
         self._priors, self._settings = priors, settings
         self._checkpoint, self._progress = checkpoint, progress
 
-    def build(self, views: Sequence[View]) -> tuple[Splats, list[View]]:
+    def build(self, views: Sequence[View], is_measured: bool = False) -> tuple[Splats, list[View]]:
         """The splats, and the views with their refined poses."""
         settings, steps = self._settings, self._settings.steps or 120 + 40 * len(views)
         coarse_steps = round(COARSE_SHARE * steps)
         if settings.depth_alignment:
-            views = [with_aligned_depth(view, self._priors.relative_depth(view)) for view in views]
+            views = [
+                with_aligned_depth(view, self._priors.relative_depth(view), is_measured)
+                for view in views
+            ]
         splats, spacing = seed_views(views, settings.splats)
         splats, views = self._train(COARSE, splats, views, [], coarse_steps)
         made_up = self._pseudo_views(views) if settings.pseudo_views else []

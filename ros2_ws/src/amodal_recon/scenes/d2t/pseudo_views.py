@@ -7,7 +7,7 @@ import numpy as np
 
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
-from amodal_recon.priors.filling import from_background
+from amodal_recon.priors.filling import filled_depth
 from amodal_recon.priors.views import View, neighbours
 from amodal_recon.priors.warping import blend
 from amodal_recon.scenes.paths import spline_poses, tour
@@ -36,5 +36,4 @@ def pseudo_view(
     warped = blend(near, camera, pose, clean)
     if np.isfinite(warped.depth).mean() < LEAST_COVER:
         return None
-    depth = 1 / from_background(1 / warped.depth[..., None], warped.depth)[..., 0]
-    return replace(warped, rgb=inpaint(warped.rgb, warped.depth), depth=depth)
+    return replace(warped, rgb=inpaint(warped.rgb, warped.depth), depth=filled_depth(warped.depth))

@@ -30,6 +30,7 @@ STATIC_SHARE = 0.45  # of the steps
 MOVING_SHARE = 0.3  # of the setting `splats`, in one frame
 GENERATED_WEIGHT = 0.3
 UNEXPLAINED_LEVELS = 10.0
+SIDE = 150  # pixels of the renders by which paths are planned and guesses checked
 ON_THE_PATH = 6  # generated views from the video's own poses
 
 
@@ -94,7 +95,9 @@ class Pastel:
         self, static: Splats, moving: Sequence[Splats], views: Sequence[View]
     ) -> tuple[Splats, list[Generated]]:
         """Each path sees what the ones before it made up, so that they agree."""
-        settings, panorama = self._settings, Panorama(views)
+        settings, small = self._settings, views[0].reduced(max(views[0].camera.shape) / SIDE).camera
+        seen = [rendered_view(static, small, view.pose) for view in views]
+        panorama = Panorama(seen)
         outward = panorama.paths() if settings.paths == "panorama" else []
         outward += extrapolated_paths(views) if settings.paths == "linear" else []
         self.picture = panorama.picture(outward) if self.picture is None else self.picture
@@ -104,9 +107,7 @@ class Pastel:
         trips = [(along, np.array([views[i].pose for i in along]))]
         trips += [([frame] * len(places), places) for frame, places in outward]
         camera, generated = generation.wide_camera(views[0].camera), []
-        witnesses = [
-            rendered_view(static, views[i].reduced(4).camera, views[i].pose) for i in along
-        ]
+        witnesses = [seen[i] for i in along]
         for done, (frames, places) in enumerate(trips, 1):
             sources = [
                 joined([static, *(moving[i : i + 1] if settings.split else moving)]) for i in frames

@@ -1,6 +1,7 @@
 """Panoramic alignment: where a video's view ends, and paths that lead outwards from there."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -10,13 +11,13 @@ from scipy.spatial.transform import Rotation
 
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
+from amodal_recon.priors.filling import filled_depth
 from amodal_recon.priors.views import View
 
 NEAREST_SHARE = 0.3  # of the points, that do not count towards the centre
 DIRECTIONS, LENGTH = 8, 2
 STEP_RAD = np.radians(12)
 WIDTH, HEIGHT = 900, 300  # of the picture
-SIDE = 120  # pixels of each view
 
 
 class Path(NamedTuple):
@@ -28,7 +29,7 @@ class Panorama:
     """All that the views saw, by its direction from a robust centre; straight ahead is at 0, 0."""
 
     def __init__(self, views: Sequence[View]) -> None:
-        small = [view.reduced(max(view.camera.shape) / SIDE) for view in views]
+        small = [replace(view, depth=filled_depth(view.depth)) for view in views]
         self._points = np.array([poses.transform(v.pose, v.points().reshape(-1, 3)) for v in small])
         self._colours = np.array([view.rgb.reshape(-1, 3) for view in small])
         self._places = np.array([view.pose for view in views])
@@ -79,11 +80,11 @@ class Panorama:
 
         def pixels(at: Array) -> Array:
             at = (WIDTH / 2, HEIGHT / 2) - zoom * (at - (low + high) / 2)
-            return at.round().clip(0, (WIDTH - 2, HEIGHT - 2)).astype(np.int32)
+            return at.round().clip(0, (WIDTH - 3, HEIGHT - 3)).astype(np.int32)
 
         image, (u, v) = np.full((HEIGHT, WIDTH, 3), 225, np.uint8), pixels(angles).T
-        for right, down in np.ndindex(2, 2):
-            image[v + 1 - down, u + 1 - right] = self._colours.reshape(-1, 3)[order]
+        for right, down in np.ndindex(3, 3):
+            image[v + 2 - down, u + 2 - right] = self._colours.reshape(-1, 3)[order]
         looks = pixels(self.angles(self._places[:, :3, 2]))
         cv2.polylines(image, [looks], False, (235, 110, 40), 2, cv2.LINE_AA)
         for frame, path in paths:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from amodal_recon.jit import Array
+from amodal_recon.priors.filling import filled_depth
 from amodal_recon.priors.views import View
 from amodal_recon.progress import Advance
 from amodal_recon.scenes.checkpoints import Checkpoint
@@ -34,7 +35,9 @@ class Target:
     ) -> None:
         self.view, self.part, self.nudge, device = view, part, Nudge(view), splat_device()
         self._levels = torch.tensor(view.rgb, device=device).permute(2, 0, 1).contiguous()
-        self._nearness = torch.tensor(1 / view.depth, device=device) if with_depth else None
+        self._nearness = (
+            torch.tensor(1 / filled_depth(view.depth), device=device) if with_depth else None
+        )
         self._mask = None if mask is None else torch.tensor(mask, device=device)
 
     def loss(self, splats: Splats) -> Tensor:
