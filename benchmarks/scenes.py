@@ -88,7 +88,7 @@ def rasteriser() -> dict:
     for threads in (1, 2):
         torch.set_num_threads(threads)
         marks = []
-        for _ in range(30):
+        for _ in range(100):
             started_s = time.perf_counter()
             loss = rasterise(splats, camera, torch.eye(4)).colour.square().mean()
             loss.item()  # waits for a GPU

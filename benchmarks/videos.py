@@ -110,7 +110,7 @@ def depth(data: Path) -> dict:
 
 def lengths() -> dict:
     """A video file of a camera that sways before the stage."""
-    stage, camera, found = Stage(14), CAMERA.resized(208, 156), {}
+    stage, camera, found = Stage(14), CAMERA.resized(320, 240), {}
     times_s = np.arange(250) / 10
     rgbs = [
         stage.shoot(

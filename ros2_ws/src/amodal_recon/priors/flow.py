@@ -14,7 +14,7 @@ from amodal_recon.jit import Array
 Flow = Callable[
     [Array, Array], Array
 ]  # two RGB images, to the (height, width, 2) steps of the first
-RETURN_PX, RETURN_SHARE = 1.0, 0.3  # by which a step there and back may miss
+RETURN_PX, RETURN_SHARE = 1.0, 0.5  # by which a step there and back may miss
 POLISH_PX = 2.0
 
 

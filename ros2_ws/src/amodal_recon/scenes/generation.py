@@ -21,7 +21,7 @@ from amodal_recon.scenes.splats.seeding import seed
 WIDER, PIXELS = 1.7, 30_000  # than the camera's view; in all
 UNRELIABLE_SSIM = 0.3
 CLEAR = 0.9  # an alpha below this needs more splats behind it
-BEHIND = 1.03
+BEHIND, WIDTH = 1.03, 1.1  # the latter in pixels: a blur needs no detail, but must not crack
 PUSHES = 1.03, 1.05, 1.08, 1.12, 1.2, 1.4, 2.0
 
 
@@ -66,7 +66,9 @@ def with_holes_filled(static: Splats, view: View, witnesses: Sequence[View]) -> 
     is_clear = look(static, view.camera, view.pose).alpha.cpu().numpy() < CLEAR
     wanted = cv2.dilate(is_clear.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
     depth = pushed_back(replace(view, depth=view.depth * np.float32(BEHIND)), witnesses)
-    return joined([static, seed(replace(view, depth=depth), wanted & np.isfinite(depth), static)])
+    return joined(
+        [static, seed(replace(view, depth=depth), wanted & np.isfinite(depth), static, WIDTH)]
+    )
 
 
 def pushed_back(view: View, witnesses: Sequence[View]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import cv2
 import numpy as np
 
 from amodal_recon.geometry.cells import number_cells
@@ -11,6 +12,7 @@ from amodal_recon.mapping.fusion import fuse
 from amodal_recon.mapping.guesses import Guess, Maker
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.volume import State, Volume
+from amodal_recon.priors.filling import filled_depth
 from amodal_recon.priors.views import View
 from amodal_recon.scenes.splats.aligning import rendered_view
 from amodal_recon.scenes.splats.model import Splats
@@ -41,7 +43,9 @@ def _frames(
     shown: Sequence[tuple[Splats, View]], voxel: float, scale: float
 ) -> Iterable[DepthFrame]:
     for splats, view in shown:
-        depth, drawn = view.depth, rendered_view(splats, view.camera, view.pose).depth
+        # Noisy depth gives noisy normals, and those a bristly mesh.
+        depth = np.exp(cv2.bilateralFilter(np.log(filled_depth(view.depth)), 7, 0.02, 3))
+        drawn = rendered_view(splats, view.camera, view.pose).depth
         kept = (view.confidence > 0) & (np.abs(drawn / depth - 1) < AGREEMENT)
         units = np.where(kept & (depth < REACH_VOXELS * voxel), depth / voxel * UNITS_A_VOXEL, 0)
         pose = view.pose.copy()

@@ -89,7 +89,7 @@ def _tangents(points: Array, axis: int, chosen: Array, pixel: Array) -> Array:
     )
 
 
-def seed(view: View, chosen: Array, like: Splats | int = HARMONICS) -> Splats:
+def seed(view: View, chosen: Array, like: Splats | int = HARMONICS, width: float = WIDTH) -> Splats:
     """Along the surface of the view's depth, for the pixels of a mask; with so many harmonics."""
     points = view.points()
     pixel = view.depth[chosen][:, None] / view.camera.fx
@@ -98,7 +98,7 @@ def seed(view: View, chosen: Array, like: Splats | int = HARMONICS) -> Splats:
     axes = np.stack([across, np.cross(normals, across), normals], axis=2)
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     widths = np.hypot(*(np.einsum("ni,nij->nj", each, axes[..., :2]) for each in (across, down)))
-    scales = np.c_[WIDTH * np.minimum(widths, LONGEST * pixel), THICKNESS * pixel]
+    scales = np.c_[width * np.minimum(widths, LONGEST * pixel), THICKNESS * pixel]
     turns = (
         Rotation.from_matrix(view.pose[:3, :3] @ axes).as_quat() if len(axes) else np.empty((0, 4))
     )
