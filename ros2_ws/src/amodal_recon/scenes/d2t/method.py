@@ -8,7 +8,7 @@ from amodal_recon.priors.choice import Priors
 from amodal_recon.priors.views import View, neighbours
 from amodal_recon.progress import Progress
 from amodal_recon.scenes.checkpoints import Checkpoint
-from amodal_recon.scenes.d2t.depth_alignment import with_aligned_depth
+from amodal_recon.scenes.d2t.depth_alignment import with_aligned_depth, without_fringes
 from amodal_recon.scenes.d2t.pseudo_views import pseudo_poses, pseudo_view
 from amodal_recon.scenes.generation import generate, wide_camera, with_holes_filled
 from amodal_recon.scenes.splats.aligning import look, rendered_view
@@ -43,6 +43,8 @@ class D2t:
                 with_aligned_depth(view, self._priors.relative_depth(view), is_measured)
                 for view in views
             ]
+        if is_measured:
+            views = list(map(without_fringes, views))
         splats, spacing = seed_views(views, settings.splats)
         splats, views = self._train(COARSE, splats, views, [], coarse_steps)
         made_up = self._pseudo_views(views) if settings.pseudo_views else []
