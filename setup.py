@@ -45,6 +45,7 @@ setup(
         "trimesh>=4",
         "typer>=0.12",
         "viser>=1.1",  # earlier pages load analytics
+        "websockets>=15",
         "zstandard>=0.21",
     ],
     extras_require={

@@ -43,10 +43,8 @@ def _second_camera(seed: int, options: dict) -> dict:
     cv2.setNumThreads(1)
     stage, shots = walk(16, seed, CAMERA, 0.04)
     side = (-1) ** seed
-    pose, seen = (
-        camera_pose(0.9 * side, 0.1 * side, z_m=1.4),
-        [frame_view(f, 10**6) for f, _ in shots],
-    )
+    pose = camera_pose(0.9 * side, 0.1 * side, z_m=1.4)
+    seen = [frame_view(f, 10**6) for f, _ in shots]
     with tempfile.TemporaryDirectory() as scratch:
         run, out = write_folder(Path(scratch, "run"), [f for f, _ in shots]), Path(scratch, "scene")
         api.scene4d(run, out, api.VideoSettings(priors="classical", threads=1, **options))
@@ -82,10 +80,8 @@ def regions(data: Path) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         frames, out = data / "video_tennis/rgb", Path(scratch, "scene")
         found = command("scene4d", frames, "-o", out, "--duration", 2.45, runs=1)
-        ours, theirs = (
-            _pictures(out / "moving")[..., 0] > 0,
-            _pictures(frames.parent / "masks")[:25],
-        )
+        ours = _pictures(out / "moving")[..., 0] > 0
+        theirs = _pictures(frames.parent / "masks")[:25]
         theirs = theirs.reshape(*ours.shape, -1).max(axis=3) > 127
         found["IoU"] = np.mean((ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2)))
         scene, started_s = api.load_scene(out), time.perf_counter()

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from amodal_recon import api
 from filming import walk, write_folder
@@ -74,5 +76,7 @@ def test_a_moving_scene_and_a_map_show_in_a_browser(browser, tmp_path):
             return np.mean((green > red + 30) & (blue > red + 15))
 
         until(lambda: green() > 0.01)
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(page.viewer.url.replace("http", "ws"), origin="https://example.com", proxy=None)
         page.switch("fitted")
         until(lambda: green() < 0.002)

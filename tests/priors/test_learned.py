@@ -134,10 +134,8 @@ def test_raft(tmp_path, views):
     assert module.Raft_Large_Weights.C_T_SKHT_V2.url.endswith(raft.FILE)
     model, (a, b) = module.raft_large().eval(), (cv2.resize(v.rgb, (160, 128)) for v in views[:2])
     torch.save(model.state_dict(), folder_for(tmp_path, raft.Raft) / raft.FILE)
-    prior, transform = (
-        raft.Raft(Shelf(tmp_path, False)),
-        module.Raft_Large_Weights.DEFAULT.transforms(),
-    )
+    prior = raft.Raft(Shelf(tmp_path, False))
+    transform = module.Raft_Large_Weights.DEFAULT.transforms()
     theirs = model(*transform(*(torch.tensor(each).permute(2, 0, 1)[None] for each in (a, b))))[-1]
     assert np.allclose(prior(a, b), theirs[0].detach().permute(1, 2, 0), atol=0.01)
     assert prior(views[0].rgb, views[1].rgb).shape == (96, 128, 2)

@@ -10,7 +10,7 @@ from amodal_recon.api import InputError, VideoSettings
 from amodal_recon.export import renders
 from amodal_recon.export.ply import read_mesh
 from amodal_recon.files import read_arrays, write_arrays
-from amodal_recon.scene_pipeline.videos import read_footage
+from amodal_recon.scene_pipeline.footage import read_footage
 from amodal_recon.scenes.pastel import clips
 from amodal_recon.simulation.films import camera_pose
 from filming import SMALL, Interruption, interrupt_at, walk, write_folder, write_video

@@ -171,7 +171,8 @@ def scene4d(
 ) -> SceneReport:
     """Build a moving scene from a video file, a folder of frames, an RGB-D folder or a bag."""
     from amodal_recon.export.scene_folder import check_free
-    from amodal_recon.scene_pipeline.videos import build_scene4d, read_footage
+    from amodal_recon.scene_pipeline.footage import read_footage
+    from amodal_recon.scene_pipeline.videos import build_scene4d
 
     settings = settings or VideoSettings()
     check_free(Path(output), Path(source))

@@ -33,11 +33,9 @@ def write_colmap(
     ]
     chosen = np.arange(0, len(mesh.colours), len(mesh.colours) // MOST_POINTS + 1)
     points = np.zeros(len(chosen), _POINT)
-    points["id"], points["at"], points["rgb"] = (
-        chosen + 1,
-        mesh.vertices_m[chosen],
-        mesh.colours[chosen],
-    )
+    points["id"] = chosen + 1
+    points["at"] = mesh.vertices_m[chosen]
+    points["rgb"] = mesh.colours[chosen]
     folder.mkdir(parents=True)
     for name, count, data in (
         ("cameras", len(lenses), b"".join(camera_rows)),

@@ -26,12 +26,10 @@ def _names(harmonics: int) -> list[str]:
 def write_splats(splats: Splats, path: Path, **facts: Any) -> None:
     means, quaternions, log_scales, logits, harmonics = (e.numpy() for e in splats.to("cpu"))
     used, rows = harmonics.shape[1], np.zeros((len(means), len(_names(HARMONICS))), "<f4")
-    rows[:, :3], rows[:, 6:9], rows[:, -8], rows[:, -7:-4] = (
-        means,
-        harmonics[:, 0],
-        logits,
-        log_scales,
-    )
+    rows[:, :3] = means
+    rows[:, 6:9] = harmonics[:, 0]
+    rows[:, -8] = logits
+    rows[:, -7:-4] = log_scales
     rows[:, -4:] = quaternions / np.linalg.norm(quaternions, axis=1, keepdims=True)
     for channel in range(3):
         first = 9 + channel * (HARMONICS - 1)

@@ -1,17 +1,21 @@
 """A 3D page, on this computer only, of a scene or of what `replay` wrote."""
 
+import re
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from threading import Lock
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import trimesh
 import viser
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
+from websockets.asyncio import server
 
 from amodal_recon.errors import InputError
 from amodal_recon.export import pictures
@@ -26,6 +30,7 @@ from amodal_recon.scenes.scene import Scene
 from amodal_recon.scenes.splats.model import Splats
 
 HOST = "127.0.0.1"
+OWN_PAGE = re.compile(r"http://(127\.0\.0\.1|localhost)(:\d+)?")
 BLUR = 0.25  # pixels squared
 TINTS = {State.FITTED: pictures.FITTED, State.PREDICTED: pictures.PREDICTED}
 
@@ -41,8 +46,12 @@ class Viewer:
         grids = {name: read_grid(folder, name) for name in (() if scene else NAMES)}
         # Browsers draw in float32.
         self._origin = scene.origin if scene else np.rint(places[0, :3, 3]) * (1, 1, 0)
-        with redirect_stdout(StringIO()):
+        # viser has no option for this, and any site in the user's browser could read the scene.
+        guarded = patch.object(server, "serve", partial(server.serve, origins=[OWN_PAGE]))
+        with redirect_stdout(StringIO()), guarded:
             self._server = viser.ViserServer(HOST, port, "amodal_recon", verbose=False)
+        # Without its button, a client could still ask for a public tunnel.
+        self._server.request_share_url = lambda *_, **__: None
         self.url = f"http://{HOST}:{self._server.get_port()}"
         self._server.gui.configure_theme(
             show_share_button=False, show_logo=False, dark_mode=bool(scene)

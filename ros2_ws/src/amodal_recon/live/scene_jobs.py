@@ -11,11 +11,10 @@ from typing import NamedTuple
 from amodal_recon.errors import InputError
 from amodal_recon.live.keyframe_feed import Keyframe
 from amodal_recon.live.settings import BuilderSettings
-from amodal_recon.mapping.guesses import Answer
+from amodal_recon.mapping.guesses import Answer, Guess
 from amodal_recon.scene_pipeline.runs import Run
 from amodal_recon.scenes.keyframes import Keyframes
 from amodal_recon.sensors.frames import Frame
-from amodal_recon.settings import SceneSettings, VideoSettings
 
 BUILDING, DONE, FAILED, CANCELLED = "building", "done", "failed", "cancelled"
 TELL_EVERY_S = 0.5
@@ -44,10 +43,8 @@ class SceneJobs:
     ) -> None:
         self._settings, self._tell, self._send = settings, tell, send
         self._epoch = self._world = ""
-        self.keyframes, self.recent = (
-            Keyframes(settings.keyframes),
-            deque[Frame](maxlen=settings.frames),
-        )
+        self.keyframes = Keyframes(settings.keyframes)
+        self.recent = deque[Frame](maxlen=settings.frames)
         self.status, self._told_s = Status("idle", "No scene has been asked for."), 0.0
         self._thread: threading.Thread | None = None
         self._is_cancelled = False
@@ -102,26 +99,19 @@ class SceneJobs:
         if stage != self.status.message or time.monotonic() > self._told_s + TELL_EVERY_S:
             self._report(Status(BUILDING, stage, done, total))
 
+    def _make(self, run: Run, folder: Path, moving: bool) -> list[Guess]:
+        # Only now, since torch would triple the memory of a node that mostly waits.
+        from amodal_recon.scene_pipeline import footage, photos, videos
+        from amodal_recon.scenes.meshing import as_guesses
+
+        rest = "the robot", folder, self._settings, self._progress
+        if moving:
+            return as_guesses(videos.build_scene4d(footage.run_footage(run, rest[2]), *rest)[1])
+        return as_guesses(photos.build_scene(run, *rest)[1])
+
     def _build(self, run: Run, epoch: str, folder: Path, moving: bool) -> None:
         try:
-            # Only now, since torch would triple the memory of a node that mostly waits.
-            from amodal_recon.scene_pipeline import photos, videos
-            from amodal_recon.scenes.meshing import as_guesses
-
-            given, rest = self._settings.model_dump(), ("the robot", folder)
-            if moving:
-                video = VideoSettings(
-                    **{k: given[k] for k in given.keys() & VideoSettings.model_fields}
-                )
-                mesh = videos.build_scene4d(
-                    videos.run_footage(run, video), *rest, video, self._progress
-                )[1]
-            else:
-                still = SceneSettings(
-                    **{k: given[k] for k in given.keys() & SceneSettings.model_fields}
-                )
-                mesh = photos.build_scene(run, *rest, still, self._progress)[1]
-            for guess in as_guesses(mesh):
+            for guess in self._make(run, folder, moving):
                 self._send(Answer(epoch, guess))
             late = " The map has moved meanwhile, so it was not added." * (epoch != self._epoch)
             self._report(Status(DONE, f"Wrote {folder}.{late}", 1, 1))

@@ -82,10 +82,8 @@ class Bundle:
         coupling = by_cameras.T @ depths
         eased = coupling.multiply(1 / stiffness).tocsr()
         own = (by_cameras.T @ by_cameras).toarray()
-        matrix, pull = (
-            own - (eased @ coupling.T).toarray(),
-            by_cameras.T @ errors - eased @ depth_pull,
-        )
+        matrix = own - (eased @ coupling.T).toarray()
+        pull = by_cameras.T @ errors - eased @ depth_pull
         prior, wanted = self._priors(free, first_focal)
         matrix[np.diag_indices_from(matrix)] += prior**2 + 1e-6 * own.diagonal()
         pull += prior**2 * wanted
@@ -137,10 +135,8 @@ class Bundle:
         """The weight of each unknown's prior, and the step that it wants."""
         own, weights, wanted = self.poses[free], np.full(6, 1e-3), np.zeros((len(free), 6))
         if self.given is not None:
-            weights, given = (
-                GIVEN_PRIOR * np.repeat([1, np.median(self.expected)], 3),
-                self.given[free],
-            )
+            weights = GIVEN_PRIOR * np.repeat([1, np.median(self.expected)], 3)
+            given = self.given[free]
             turns = Rotation.from_matrix(given[:, :3, :3] @ own[:, :3, :3].swapaxes(1, 2))
             wanted = np.c_[turns.as_rotvec(), (given - own)[:, :3, 3]]
         focal = (FOCAL_PRIOR, np.log(first_focal / self.focal)) if first_focal else (1e8, 0)

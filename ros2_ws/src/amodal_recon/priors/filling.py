@@ -104,9 +104,7 @@ def inpaint_video(views: Sequence[View]) -> list[Array]:
         rgb, depth = view.rgb, view.depth
         if filled:
             before, holes = warp(filled[-1], view.camera, view.pose), np.isnan(depth)
-            rgb, depth = (
-                np.where(holes[..., None], before.rgb, rgb),
-                np.where(holes, before.depth, depth),
-            )
+            rgb = np.where(holes[..., None], before.rgb, rgb)
+            depth = np.where(holes, before.depth, depth)
         filled.append(replace(view, rgb=inpaint(rgb, depth), depth=filled_depth(depth)))
     return [view.rgb for view in filled]

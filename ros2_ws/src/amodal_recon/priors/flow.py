@@ -52,10 +52,8 @@ class FlowTracker:
 
     def __call__(self, frames: range, queries: Array, are_corners: bool) -> Tracks:
         own = np.arange(frames.start, frames.stop)[:, None] == queries[:, 0]
-        pixels, visible = (
-            np.tile(queries[:, 1:].astype(np.float32), (len(frames), 1, 1)),
-            own.copy(),
-        )
+        pixels = np.tile(queries[:, 1:].astype(np.float32), (len(frames), 1, 1))
+        visible = own.copy()
         for order in (range(len(frames)), range(len(frames))[::-1]):
             alive = np.zeros(len(queries), bool)
             for a, b in pairwise(order):

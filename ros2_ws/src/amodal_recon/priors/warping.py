@@ -44,11 +44,9 @@ def warp_points(points: Array, colours: Array, camera: Camera, pose: Array) -> V
     warped = View.without_depth("", np.zeros((*camera.shape, 3), np.uint8), camera, pose)
     _splat(np.array([x / ahead, y / ahead, ahead]), warped.depth, winners)
     valid = _cleaned(np.isfinite(warped.depth))
-    warped.rgb[valid], warped.confidence[valid], warped.depth[~valid] = (
-        colours[winners[valid]],
-        1,
-        np.nan,
-    )
+    warped.rgb[valid] = colours[winners[valid]]
+    warped.confidence[valid] = 1
+    warped.depth[~valid] = np.nan
     return warped
 
 

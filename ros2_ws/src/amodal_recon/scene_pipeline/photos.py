@@ -1,38 +1,35 @@
 """A still scene, from photos or from the keyframes of a run."""
 
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from amodal_recon.errors import InputError
 from amodal_recon.export.colmap import write_colmap
 from amodal_recon.export.pictures import write_png
-from amodal_recon.export.ply import write_mesh
 from amodal_recon.export.report import SceneReport
-from amodal_recon.export.scene_folder import replacing, write_scene
+from amodal_recon.export.scene_folder import replacing
 from amodal_recon.export.scene_preview import write_scene_preview
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.meshes import Mesh
-from amodal_recon.jit import default_threads
 from amodal_recon.priors.choice import Priors, load_priors
 from amodal_recon.priors.overlap import check_geometry
 from amodal_recon.priors.stereo import with_stereo_depth
 from amodal_recon.priors.views import View
 from amodal_recon.progress import Progress
+from amodal_recon.recordings.folders import find_file
 from amodal_recon.recordings.opening import is_recording, open_recording
 from amodal_recon.recordings.photos import Photo, photo_files, read_photo
+from amodal_recon.scene_pipeline.building import Build
 from amodal_recon.scene_pipeline.runs import Run, read_all
-from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.d2t.method import D2t
 from amodal_recon.scenes.framing import levelled, recentred
 from amodal_recon.scenes.keyframes import USUAL_DEPTH_M, Keyframes, frame_view, has_depth
 from amodal_recon.scenes.meshing import scene_mesh
 from amodal_recon.scenes.scene import Scene
-from amodal_recon.scenes.splats.aligning import fit_psnr
 from amodal_recon.settings import MAX_VIEWS, SceneSettings
 
 
@@ -43,7 +40,12 @@ def read_source(path: Path, settings: SceneSettings, progress: Progress) -> list
             for frame in read_all(opened, progress):
                 keyframes.add(frame)
             return Run(keyframes.frames, opened.world, opened.tally.notices)
-    files = photo_files(path)
+    if settings.camera or settings.poses:
+        raise InputError(
+            "The cameras of photos are estimated. To use --camera and --poses, list the photos "
+            "with their stamps in an rgb.txt."
+        )
+    files = photo_files(path) or photo_files(find_file(path, "images") or path)
     if not 3 <= len(files) <= MAX_VIEWS:
         named = f" ({', '.join(file.name for file in files)})" * (0 < len(files) < 3)
         raise InputError(
@@ -60,23 +62,18 @@ def build_scene(
     settings: SceneSettings,
     progress: Progress,
 ) -> tuple[SceneReport, Mesh]:
-    threads, marks = settings.threads or default_threads(), [time.perf_counter()]
-    torch.set_num_threads(threads)
     run = source if isinstance(source, Run) else None
     inputs = _keyframe_views(source, settings) if isinstance(source, Run) else source
     with replacing(output) as folder:
         priors = load_priors(settings, has_poses=bool(run))
-        described = settings.model_dump_json(exclude={"threads"}), *priors.names.values()
-        checkpoint = Checkpoint(output, described, inputs)
-        if not (views := checkpoint.views()):
-            views = _coarse_views(inputs, priors, threads, progress)
-            checkpoint.keep_views(views)
+        build = Build(output, settings, priors.names, inputs)
+        if not (views := build.checkpoint.views()):
+            views = _coarse_views(inputs, priors, build.threads, progress)
+            build.checkpoint.keep_views(views)
         views, origin = recentred(views)
-        marks.append(time.perf_counter())
-        splats, views = D2t(priors, settings, checkpoint, progress).build(
-            views, is_measured=bool(run)
-        )
-        marks.append(time.perf_counter())
+        build.end_stage()
+        splats, views = D2t(priors, settings, build.checkpoint, progress).build(views, bool(run))
+        build.end_stage()
 
         progress("Writing", 0, 1)
         if isinstance(source, Run):
@@ -91,30 +88,12 @@ def build_scene(
         scene = Scene(
             splats, origin, run.world if run else None, focal_px, camera, stamps_s, places
         )
-        mesh, names = (
-            scene_mesh([(splats, view) for view in views], origin, threads),
-            [view.name for view in views],
-        )
-        write_scene(scene, folder)
-        write_mesh(mesh, folder / "mesh.ply")
-        write_colmap(names, cameras, places, mesh, folder / "sparse" / "0")
+        mesh = scene_mesh([(splats, view) for view in views], origin, build.threads)
+        write_colmap([view.name for view in views], cameras, places, mesh, folder / "sparse" / "0")
         write_scene_preview(scene, views[0].rgb, mesh, folder / "preview.png")
-        seconds = np.diff([*marks, time.perf_counter()]).round(3).tolist()
-        report = SceneReport(
-            source=name,
-            priors=priors.names,
-            is_metric=bool(run),
-            frame=scene.frame,
-            views=names,
-            splats=len(splats.means),
-            psnr=[fit_psnr(splats, view) for view in views],
-            notices=[*(run.notices if run else ()), *checkpoint.notices],
-            seconds=dict(zip(("geometry", "splats", "writing"), seconds, strict=True)),
-            settings=settings.model_dump(mode="json", include=set(settings.own_names())),
-        )
-        report.write(folder / "report.json")
-        progress("Writing", 1, 1)
-    checkpoint.discard()
+        facts = {"source": name, "is_metric": bool(run), "notices": [*(run.notices if run else ())]}
+        report = build.write(scene, mesh, views, folder, **facts)
+    build.checkpoint.discard()
     return report, mesh
 
 
@@ -124,7 +103,8 @@ def _keyframe_views(run: Run, settings: SceneSettings) -> list[View]:
             f"A scene needs colour images from 3 places or more, and the run has them from "
             f"{len(run.frames)}: move the camera, or name it with --topics or --colour-topic."
         )
-    return [frame_view(frame, settings.pixels) for frame in run.frames]
+    views = [frame_view(frame, settings.pixels) for frame in run.frames]
+    return [replace(view, name=f"{number:02}.png") for number, view in enumerate(views)]
 
 
 def _coarse_views(
@@ -146,7 +126,9 @@ def _coarse_views(
         check_geometry(matched)
     found = [own if has_depth(own) else each for own, each in zip(views, matched, strict=True)]
     if blank := [view.name for view in found if not view.confidence.any()]:
-        raise InputError(f"No depth was found for {', '.join(blank)}: use --start or --duration.")
+        raise InputError(
+            f"No depth was found for the keyframes {', '.join(blank)}: use --start or --duration."
+        )
     return found
 
 

@@ -23,7 +23,7 @@ def frame_view(frame: Frame, pixels: int) -> View:
     """A frame's colour image, with any depth as that camera would have seen it."""
     assert frame.colour
     rgb, camera, pose = frame.colour.rgb, frame.colour.camera, frame.colour.pose
-    view = View.without_depth(f"{frame.stamp_s:.6f}.png", rgb, camera, pose)
+    view = View.without_depth(f"the frame at {frame.stamp_s:.3f} s", rgb, camera, pose)
     view = view.resized(*shrunk_size(camera.width, camera.height, pixels))
     if not isinstance(frame, DepthFrame):
         return view

@@ -42,23 +42,17 @@ class Stage:
         rng, room = np.random.default_rng(seed), Shape((0.8, 0.75, 0.65))
         room.box((-3.01, 3.51), (-3.01, 3.01), (0.01, 2.71))
         for y in (-2.2, -0.9, 0.4, 1.6):
-            room.colour, (x, width, height) = (
-                rng.uniform(0.3, 0.9, 3),
-                rng.uniform((1.9, 0.4, 0.5), (2.7, 0.8, 1.6)),
-            )
+            room.colour = rng.uniform(0.3, 0.9, 3)
+            (x, width, height) = rng.uniform((1.9, 0.4, 0.5), (2.7, 0.8, 1.6))
             room.box((x, x + 0.6), (y, y + width), (0, height))
         self.static, self._noise, self._walkers = room.scene(), rng.random((3, 32, 32, 32)), []
         for number in range(walkers):
             heights = np.linspace(0.02, rng.uniform(1.1, 1.5), 14)
             profile = np.c_[0.17 + 0.04 * np.sin(5 * heights), heights]
-            shape, side = (
-                Shape(rng.uniform(0.3, 1, 3)).turned(0, 0, profile, sides=12),
-                (-1) ** number,
-            )
-            start_m, velocity = (
-                (1.3 - 0.5 * number, side * 0.9, 0),
-                (0, -side * rng.uniform(0.4, 0.6), 0),
-            )
+            shape = Shape(rng.uniform(0.3, 1, 3)).turned(0, 0, profile, sides=12)
+            side = (-1) ** number
+            start_m = (1.3 - 0.5 * number, side * 0.9, 0)
+            velocity = (0, -side * rng.uniform(0.4, 0.6), 0)
             self._walkers.append(
                 _Walker(shape, np.array(start_m), np.array(velocity), rng.uniform(0, 6))
             )
@@ -84,10 +78,8 @@ class Stage:
             moving |= (hit := lengths < depth_m)
             depth_m[hit], colours[hit] = lengths[hit], walker.shape.colour
             # The pattern is painted on, so a point is looked up where it was at rest.
-            corners, rest = (
-                now.triangles_m[faces[hit]],
-                walker.shape.triangles[now.has_area][faces[hit]],
-            )
+            corners = now.triangles_m[faces[hit]]
+            rest = walker.shape.triangles[now.has_area][faces[hit]]
             offsets = origin_m + lengths[hit, None] * rays[hit] - corners[:, 0]
             shares = offsets[:, None] @ np.linalg.pinv(corners[:, 1:] - corners[:, :1])
             rest_m[hit] = 1.5 * (rest[:, 0] + (shares @ (rest[:, 1:] - rest[:, :1]))[:, 0])

@@ -20,7 +20,6 @@ from amodal_recon.settings import SceneSettings
 COARSE, FINE = "coarse", "fine"
 WITNESSES = 6
 COARSE_SHARE = 0.3  # of the steps
-PSEUDO_WEIGHT = 1.0
 
 
 class D2t:
@@ -72,10 +71,8 @@ class D2t:
 
         small = [rendered_view(splats, view.reduced(4).camera, view.pose) for view in views]
         for view in (*views, *more):
-            camera, near = (
-                wide_camera(view.camera),
-                neighbours(view.pose, view.typical_depth, small, WITNESSES),
-            )
+            camera = wide_camera(view.camera)
+            near = neighbours(view.pose, view.typical_depth, small, WITNESSES)
             for wide, _ in generate([splats], [0], view.pose[None], camera, inpaint):
                 splats = with_holes_filled(splats, wide, near)
         return splats
@@ -86,7 +83,7 @@ class D2t:
         real = [Target(view, with_depth=True) for view in views]
         trainer = Trainer([splats], real, self._settings.refine_poses)
         pseudo, advance = list(map(Target, made_up)), partial(self._progress, f"Fitting, {stage}")
-        trainer.fit(pseudo, PSEUDO_WEIGHT, steps, self._checkpoint, stage, advance)
+        trainer.fit(pseudo, steps, self._checkpoint, stage, advance)
         return trainer.parts()[0], [target.refined() for target in real]
 
 

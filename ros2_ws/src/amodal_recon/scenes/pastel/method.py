@@ -7,12 +7,13 @@ from functools import partial
 import cv2
 import numpy as np
 
+from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.priors.choice import VideoPriors
 from amodal_recon.priors.flow import Tracker
 from amodal_recon.priors.parallax import tidied, unlikeness
 from amodal_recon.priors.views import View
-from amodal_recon.progress import Advance, Progress
+from amodal_recon.progress import Progress
 from amodal_recon.scenes import generation
 from amodal_recon.scenes.checkpoints import Checkpoint
 from amodal_recon.scenes.generation import Generated
@@ -28,6 +29,7 @@ from amodal_recon.settings import VideoSettings
 
 STATIC_SHARE = 0.45  # of the steps
 MOVING_SHARE = 0.3  # of the setting `splats`, in one frame
+LEAST_STILL = 0.05  # of the pixels
 GENERATED_WEIGHT = 0.3
 UNEXPLAINED_LEVELS = 10.0
 SIDE = 150  # pixels of the renders by which paths are planned and guesses checked
@@ -62,33 +64,23 @@ class Pastel:
         made_up = [self._supervised(static, moving, each) for each in generated]
         trainer = Trainer([static, *moving], real, refine_poses=False)
         steps -= round(STATIC_SHARE * steps)
-        trainer.fit(
-            made_up,
-            GENERATED_WEIGHT,
-            steps,
-            self._checkpoint,
-            f"whole-{first}",
-            self._advance("Fitting all"),
-        )
+        advance = partial(self._progress, "Fitting all")
+        trainer.fit(made_up, steps, self._checkpoint, f"whole-{first}", advance)
         static, *moving = trainer.parts()
         return Clip(footage.stamps_s, static, moving if scaffolds else [], scaffolds), views
 
-    def _advance(self, stage: str) -> Advance:
-        return partial(self._progress, stage)
-
     def _fit_static(self, footage: Footage, first: int, steps: int) -> tuple[Splats, list[View]]:
         still = [~mask for mask in footage.masks]
+        if np.mean(still) < LEAST_STILL:
+            raise InputError(
+                f"Hardly anything stands still from {footage.views[0].name} to "
+                f"{footage.views[-1].name}: check any masks and poses, or leave that part out."
+            )
         targets = [Target(view, mask=mask) for view, mask in zip(footage.views, still, strict=True)]
         seeds = seed_novel(footage.views, still, self._settings.splats, footage.is_sensed)
         trainer = Trainer([seeds], targets, refine_poses=True)
-        trainer.fit(
-            [],
-            0,
-            steps,
-            self._checkpoint,
-            f"static-{first}",
-            self._advance("Fitting what stands still"),
-        )
+        advance = partial(self._progress, "Fitting what stands still")
+        trainer.fit([], steps, self._checkpoint, f"static-{first}", advance)
         return trainer.parts()[0], [target.refined() for target in targets]
 
     def _expand(
@@ -121,7 +113,8 @@ class Pastel:
     def _supervised(self, static: Splats, moving: Sequence[Splats], generated: Generated) -> Target:
         view, frame = generated
         mask = generation.to_supervise(joined([static, moving[frame]]), view)
-        return Target(view, mask=mask if self._settings.masked else None, part=1 + frame)
+        within = mask if self._settings.masked else None
+        return Target(view, mask=within, part=1 + frame, weight=GENERATED_WEIGHT)
 
 
 def _fronts(

@@ -97,10 +97,8 @@ def _blend(
             )
             weight = math.copysign(weight, side)
             w, v = w + weight * motions[node, 0], along(v, row(motions, node, 1), weight)
-            dual_w, dual = (
-                dual_w + weight * motions[node, 4],
-                along(dual, row(motions, node, 5), weight),
-            )
+            dual_w = dual_w + weight * motions[node, 4]
+            dual = along(dual, row(motions, node, 5), weight)
         shrink = 1 / math.sqrt(w * w + dot(v, v))
         w, v = w * shrink, scale(v, shrink)
         shift = scale(_times(dual_w, dual, w, scale(v, -1.0))[1], 2 * shrink)

@@ -31,9 +31,15 @@ class Target:
     """A view to fit, within a mask; it shows the trainer's first part, and perhaps another."""
 
     def __init__(
-        self, view: View, with_depth: bool = False, mask: Array | None = None, part: int = 0
+        self,
+        view: View,
+        with_depth: bool = False,
+        mask: Array | None = None,
+        part: int = 0,
+        weight: float = 1.0,
     ) -> None:
         self.view, self.part, self.nudge, device = view, part, Nudge(view), splat_device()
+        self.weight = weight
         self._levels = torch.tensor(view.rgb, device=device).permute(2, 0, 1).contiguous()
         self._nearness = (
             torch.tensor(1 / filled_depth(view.depth), device=device) if with_depth else None
@@ -82,10 +88,8 @@ class _Part:
 
 class Trainer:
     def __init__(self, parts: Sequence[Splats], real: Sequence[Target], refine_poses: bool) -> None:
-        self._real, self._parts = (
-            real,
-            [_Part(part, [each.view for each in real]) for part in parts],
-        )
+        self._real = real
+        self._parts = [_Part(part, [each.view for each in real]) for part in parts]
         groups = [
             {"params": [getattr(part.own, name) for part in some], "lr": haste * rate}
             for some, haste in ((self._parts[:1], 1), (self._parts[1:], HASTE))
@@ -104,42 +108,39 @@ class Trainer:
     def fit(
         self,
         made_up: Sequence[Target],
-        weight: float,
         steps: int,
         checkpoint: Checkpoint,
         name: str,
         advance: Advance,
     ) -> None:
-        """Each step takes a real view and, at that weight, a made-up one."""
+        """Each step takes a real view and a made-up one."""
         state, start = checkpoint.get(name), np.array([part.fingerprint for part in self._parts])
         # On a GPU or other threads, what came before need not repeat to the last bit.
         state = state if np.array_equal(state.pop("start", ()), start) else {}
         first, kept_s = int(state.pop("step", 0)), time.monotonic()
         self._restore(state)
         for step in range(first, steps):
-            batch = [(_in_turn(self._real, step), 1.0)]
-            if made_up:
-                batch.append((_in_turn(made_up, step), weight))
+            batch = [_in_turn(targets, step) for targets in (self._real, made_up) if targets]
             self._step(batch, step / steps)
             if step + 1 == steps or time.monotonic() > kept_s + KEEP_EVERY_S:
                 checkpoint.keep(name, self._state() | {"step": np.array(step + 1), "start": start})
                 kept_s = time.monotonic()
             advance(step + 1, steps)
 
-    def _step(self, weighted: Sequence[tuple[Target, float]], share_done: float) -> None:
+    def _step(self, batch: Sequence[Target], share_done: float) -> None:
         common, losses = self._parts[0].splats(), []
-        for number, (target, weight) in enumerate(weighted):
+        for number, target in enumerate(batch):
             shown = common
             if target.part:  # Adam would make much of a made-up view's faint pull on it
                 own = self._parts[target.part].splats()
                 shown = joined([common, own.to(own.means.device) if number else own])
-            losses.append(weight * target.loss(shown))
+            losses.append(target.weight * target.loss(shown))
         torch.stack(losses).sum().backward()
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * LAST_SHARE**share_done
         self._adam.step()
         self._adam.zero_grad()
-        for part in {0, weighted[0][0].part}:
+        for part in {0, batch[0].part}:
             self._parts[part].keep_size()
 
     def _state(self) -> dict[str, Array]:
