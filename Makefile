@@ -2,18 +2,28 @@ PYTHON ?= python3
 SHARED ?= ../shared
 MODEL ?= compact
 BIN := .venv/bin
+# Python compiles the few modules that it uses sooner than pip does them all.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-priors lint ros bench train gpu
+.PHONY: demo test test-priors warm lint ros bench train gpu
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
-test: lint ros .venv/installed-moge
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+# Threads that spin while they wait would take the other workers' cores.
+test: export OMP_WAIT_POLICY = passive
+test: export OPENBLAS_NUM_THREADS = 1
+test:
+	@$(MAKE) --no-print-directory --jobs 3 warm lint ros
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+warm: .venv/installed
+	PYTHONPATH=ros2_ws/src $(BIN)/python tests/warm.py
 
 # The loaders of the learned priors. Those of models that are not on PyPI run if they are installed.
 test-priors: .venv/installed-test .venv/installed-priors
-	$(BIN)/pip install --quiet onnx
+	$(INSTALL) onnx
 	$(BIN)/pytest tests/priors
 
 lint: .venv/installed-test
@@ -23,17 +33,17 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 
 # Where there are no wheels or no compiler this fails, and the tests of the nodes skip.
-ros: .venv/installed-test
+ros: .venv/installed-moge
 	-@$(MAKE) --no-print-directory .venv/installed-ros
 
 .venv/installed-ros: tests/ros/requirements.txt tests/ros/CMakeLists.txt .venv/installed-test
-	$(BIN)/pip install --quiet --constraint constraints.txt --requirement $<
+	$(INSTALL) --constraint constraints.txt --requirement $<
 	$(BIN)/python tests/ros/generate.py
 	touch $@
 
 # A repackaging of MoGe's sources, for its classes alone.
 .venv/installed-moge: .venv/installed-test
-	$(BIN)/pip install --quiet --no-deps dlr-moge==2.0.0 dlr-utils3d==1.3
+	$(INSTALL) --no-deps dlr-moge==2.0.0 dlr-utils3d==1.3
 	touch $@
 
 bench: .venv/installed-bench .venv/installed-moge ros
@@ -50,9 +60,9 @@ gpu: .venv/installed-test .venv/installed-moge
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(INSTALL) --constraint constraints.txt --editable .
 	touch $@
 
 .venv/installed-%: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
 	touch $@

@@ -62,11 +62,13 @@ def test_colcon_build(built):
 
 def test_the_executables_that_colcon_built_start(built, rig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(next(built.glob("lib/python*/site-packages"))))
-    for node in PARAMETERS:
-        # This copy compiles anew. Only the completer is waited for, since it has weights to find.
-        file = built / "lib/amodal_recon" / node
-        process = rig.start(node, executable=file, wait=node == "completer")
-        until(lambda node=node: rig.said(node))
+    folder = built / "lib/amodal_recon"
+    processes = {node: rig.start(node, executable=folder / node, wait=False) for node in PARAMETERS}
+    # This copy compiles anew. Only the completer is waited for, since it has weights to find.
+    for node, process in sorted(processes.items(), key=lambda item: item[0] == "completer"):
+        until(lambda node=node: rig.said(node), 90)
+        if node == "completer":
+            rig.wait_for(process, node)
         assert process.stop() == 0
 
 
