@@ -83,7 +83,7 @@ def main(shared: Path, wanted: list[str]) -> None:
         "fit-maps": gaps.measure,
         "rasteriser": scenes.rasteriser,
         "scene-3": lambda: scenes.photos(shared),
-        "scene-6": lambda: scenes.photos(shared, "--views", "6", "--span", "11"),
+        "scene-6": lambda: scenes.six_photos(shared),
         "scene-ablations": lambda: scenes.ablations(shared),
         "scene-runs": lambda: scenes.runs(data),
         "video-real": lambda: _sharing("videos").real(shared),

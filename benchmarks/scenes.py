@@ -40,20 +40,23 @@ def _score(shared: Path, name: str, options: str = "", *words: str) -> dict:
     )
 
 
-def photos(shared: Path, *words: str) -> dict:
-    return with_mean({name: _score(shared, name, "", *words) for name in SETS})
+def photos(shared: Path) -> dict:
+    return with_mean({name: _score(shared, name) for name in SETS})
 
 
-def ablations(shared: Path) -> dict:
+def _side_by_side(shared: Path, sets: tuple[str, ...], options: str, *words: str) -> dict:
     """Two at a time, on a thread each."""
-    found = {}
     with ThreadPoolExecutor(2) as pool:
-        for part in PARTS:
-            scores = pool.map(_score, [shared] * 4, SETS, [f"--threads 1 --no-{part}"] * 4)
-            scores = with_mean(dict(zip(SETS, scores, strict=True)))
-            found[part] = {name: score["psnr"] for name, score in scores.items()}
-            found[part]["ate"] = scores["mean"]["ate"]
-    return found
+        scores = pool.map(lambda name: _score(shared, name, f"--threads 1 {options}", *words), sets)
+        return with_mean(dict(zip(sets, scores, strict=True)))
+
+
+def six_photos(shared: Path) -> dict:
+    return _side_by_side(shared, SETS, "", "--views", "6", "--span", "11")
+
+
+def ablations(shared: Path, sets: tuple[str, ...] = SETS) -> dict:
+    return {part: _side_by_side(shared, sets, f"--no-{part}") for part in PARTS}
 
 
 def runs(data: Path) -> dict:

@@ -12,7 +12,8 @@ from amodal_recon.priors.warping import warp
 
 REACH = 0.05  # of the image's long side, where the colour is even
 EDGE_LEVELS = 25.0  # a change of colour that counts as much as that reach
-FADING = 0.6  # of that preference at each coarser level: a wide gap is no disocclusion
+FADING = 0.35  # of that preference at each coarser level: a wide gap is no disocclusion
+REACH_OUT = 8  # a pixel covered by one part in so many counts as known, which keeps a fill local
 FILL_SIDE = 400  # pixels; planes are fitted at this size or less
 BACKGROUND, BEHIND = 8, 4  # the power of its depth by which a pixel counts: in holes, in planes
 
@@ -86,7 +87,7 @@ def _pull_push(image: Array, cover: Array, lean: Array) -> Array:
     coarse = np.atleast_3d(cv2.pyrDown(image * (lean * cover)[..., None]))
     coarse = _pull_push(
         coarse / (weight[..., None] + 1e-30),
-        np.minimum(2 * coarse_cover, 1),
+        np.minimum(REACH_OUT * coarse_cover, 1),
         (weight / (coarse_cover + 1e-30)) ** FADING,
     )
     wide = np.atleast_3d(cv2.pyrUp(coarse, dstsize=cover.shape[::-1]))

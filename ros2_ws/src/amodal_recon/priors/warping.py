@@ -7,7 +7,7 @@ import numpy as np
 
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
-from amodal_recon.jit import Array, i64, kernel
+from amodal_recon.jit import Array, i64, kernel, plain
 from amodal_recon.priors.views import View, sampled, separation
 
 CLEAN_WINDOW = 5
@@ -16,7 +16,7 @@ GUESS_WEIGHT, FEATHER = 0.1, 0.03  # the latter is a share of the image's long s
 
 
 @kernel
-def _splat(at: Array, depth: Array, winners: Array) -> None:
+def _splat(at: Array, depth: Array) -> None:
     """A point lands on the four pixels around it, so there are no cracks up to twice the size."""
     height, width = depth.shape
     for i in range(at.shape[1]):
@@ -26,28 +26,41 @@ def _splat(at: Array, depth: Array, winners: Array) -> None:
             for v in range(max(top, 0), min(top + 2, height)):
                 for u in range(max(left, 0), min(left + 2, width)):
                     if not depth[v, u] < z:
-                        depth[v, u], winners[v, u] = z, i
+                        depth[v, u] = z
+
+
+@kernel
+def _gather(at: Array, colours: Array, depth: Array, sums: Array) -> None:
+    """Adds each point's colour, and a 1, to those of its four pixels in which it is in front."""
+    height, width = depth.shape
+    for i in range(at.shape[1]):
+        x, y, z = at[0, i], at[1, i], at[2, i]
+        if z > 0 and -1 < x < width and -1 < y < height:
+            left, top = i64(np.floor(x)), i64(np.floor(y))
+            for v in range(max(top, 0), min(top + 2, height)):
+                for u in range(max(left, 0), min(left + 2, width)):
+                    for c in range(4 if z < (1 + SAME_SURFACE) * depth[v, u] else 0):
+                        sums[v, u, c] += colours[i, c] if c < 3 else 1
 
 
 def warped_depth(view: View, camera: Camera, pose: Array) -> Array:
     depth = np.full(camera.shape, np.nan, np.float32)
-    _splat(view.seen_from(camera, pose).reshape(3, -1), depth, np.empty(camera.shape, "i4"))
+    _splat(view.seen_from(camera, pose).reshape(3, -1), depth)
     return depth
 
 
 def warp_points(points: Array, colours: Array, camera: Camera, pose: Array) -> View:
-    """(N, 3) world points in one z-buffer. A pixel among holes counts as one."""
-    x, y, z = (
-        camera.matrix.astype("f4") @ poses.transform(poses.invert(pose).astype("f4"), points).T
-    )
-    ahead, winners = np.where(z > 0, z, np.nan), np.zeros(camera.shape, np.int32)
-    warped = View.without_depth("", np.zeros((*camera.shape, 3), np.uint8), camera, pose)
-    _splat(np.array([x / ahead, y / ahead, ahead]), warped.depth, winners)
-    valid = _cleaned(np.isfinite(warped.depth))
-    warped.rgb[valid] = colours[winners[valid]]
-    warped.confidence[valid] = 1
-    warped.depth[~valid] = np.nan
-    return warped
+    """(N, 3) world points in one z-buffer. A pixel has the mean colour of its nearest surface."""
+    seen = poses.transform(poses.invert(pose).astype("f4"), points)
+    x, y, z = camera.matrix.astype("f4") @ seen.T
+    ahead = np.where(z > 0, z, np.nan)
+    at, sums = np.array([x / ahead, y / ahead, ahead]), np.zeros((*camera.shape, 4), np.float32)
+    depth = np.full(camera.shape, np.nan, np.float32)
+    _splat(at, depth)
+    _gather(at, plain(colours, np.uint8), depth, sums)
+    valid = _cleaned(np.isfinite(depth))
+    rgb = (sums[..., :3] / sums[..., 3:].clip(1) * valid[..., None]).round().astype(np.uint8)
+    return View("", rgb, camera, pose, np.where(valid, depth, np.nan), valid.astype(np.float32))
 
 
 def _cleaned(valid: Array) -> Array:

@@ -10,7 +10,7 @@ from skimage.metrics import structural_similarity
 
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
-from amodal_recon.priors.filling import filled_depth
+from amodal_recon.priors.filling import filled_depth, inpaint
 from amodal_recon.priors.flow import grey
 from amodal_recon.priors.views import View, sampled
 from amodal_recon.priors.warping import warp_points
@@ -20,6 +20,7 @@ from amodal_recon.scenes.splats.seeding import seed
 
 WIDER, PIXELS = 1.7, 30_000  # than the camera's view; in all
 UNRELIABLE_SSIM = 0.3
+USUAL_ALPHA = 0.97
 CLEAR = 0.9  # an alpha below this needs more splats behind it
 BEHIND, WIDTH = 1.03, 1.1  # the latter in pixels: a blur needs no detail, but must not crack
 PUSHES = 1.03, 1.05, 1.08, 1.12, 1.2, 1.4, 2.0
@@ -43,35 +44,51 @@ def generate(
     frames: Sequence[int],
     places: Array,
     camera: Camera,
-    inpaint: Callable[[Sequence[View]], list[Array]],
+    fill: Callable[[Sequence[View]], list[Array]],
 ) -> list[Generated]:
     """`sources` has the splats to warp for each pose."""
-    warps = [
-        warp_points(each.means.cpu().numpy(), each.colours(), camera, pose)
-        for each, pose in zip(sources, places, strict=True)
-    ]
+    warps = [_warped(each, camera, pose) for each, pose in zip(sources, places, strict=True)]
     seen = [
         (warp, frame)
         for warp, frame in zip(warps, frames, strict=True)
         if warp.confidence.mean() > 0.05
     ]
     found = []
-    for (warp, frame), rgb in zip(seen, inpaint([warp for warp, _ in seen]), strict=True):
+    for (warp, frame), rgb in zip(seen, fill([warp for warp, _ in seen]), strict=True):
         found.append(Generated(replace(warp, rgb=rgb, depth=filled_depth(warp.depth)), frame))
     return found
 
 
+def _warped(splats: Splats, camera: Camera, pose: Array) -> View:
+    """Splats were fitted over black, so they are brighter than they look; at a rim, much so."""
+    warp = warp_points(splats.means.cpu().numpy(), splats.colours(), camera, pose)
+    valid = ~_widened(warp.confidence == 0)
+    rgb = cv2.convertScaleAbs(warp.rgb * valid[..., None], alpha=USUAL_ALPHA)
+    depth = np.where(valid, warp.depth, np.nan)
+    return replace(warp, rgb=rgb, depth=depth, confidence=warp.confidence * valid)
+
+
 def with_holes_filled(static: Splats, view: View, witnesses: Sequence[View]) -> Splats:
     """A guess that would hide what a frame saw is pushed back until it does not."""
+    # Where a moving thing is in the view, the guess is of what lies behind it.
+    behind = warp_points(static.means.cpu().numpy(), static.colours(), view.camera, view.pose)
+    is_moving = (view.confidence > 0) & ~(behind.depth <= view.depth * np.float32(1.001))
+    if 0 < is_moving.mean() < 0.8:
+        depth = np.where(_widened(is_moving), np.nan, view.depth)
+        view = replace(view, rgb=inpaint(view.rgb, depth), depth=filled_depth(depth))
     is_clear = look(static, view.camera, view.pose).alpha.cpu().numpy() < CLEAR
-    wanted = cv2.dilate(is_clear.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    depth = pushed_back(replace(view, depth=view.depth * np.float32(BEHIND)), witnesses)
+    wanted = _widened(is_clear)
+    depth = _pushed_back(replace(view, depth=view.depth * np.float32(BEHIND)), witnesses)
     return joined(
         [static, seed(replace(view, depth=depth), wanted & np.isfinite(depth), static, WIDTH)]
     )
 
 
-def pushed_back(view: View, witnesses: Sequence[View]) -> Array:
+def _widened(mask: Array) -> Array:
+    return cv2.dilate(mask.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+
+
+def _pushed_back(view: View, witnesses: Sequence[View]) -> Array:
     """Its depth, increased until it hides nothing that they are sure of; NaN where it must."""
     view = replace(view, depth=view.depth.copy())
     limits = [np.where(other.confidence > 0, other.depth, np.float32(0)) for other in witnesses]

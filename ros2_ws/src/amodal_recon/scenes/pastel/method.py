@@ -107,6 +107,8 @@ class Pastel:
             for each in generation.generate(sources, frames, places, camera, self._priors.inpaint):
                 static = generation.with_holes_filled(static, each.view, witnesses)
                 generated.append(each)
+            if done == 1:  # nor may later guesses hide these first ones
+                witnesses = [rendered_view(static, camera, pose) for pose in places]
             self._progress("Looking beyond the frames", done, len(trips))
         return static, generated
 
