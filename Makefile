@@ -11,12 +11,13 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
 
-# Threads that spin while they wait would take the other workers' cores.
+# Threads that spin while they wait would take the other workers' cores; and without `nice`, the
+# workers would starve the nodes that lower their own priority.
 test: export OMP_WAIT_POLICY = passive
 test: export OPENBLAS_NUM_THREADS = 1
 test:
 	@$(MAKE) --no-print-directory --jobs 3 warm lint ros
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	nice -n 19 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 warm: .venv/installed
 	PYTHONPATH=ros2_ws/src $(BIN)/python tests/warm.py

@@ -55,8 +55,8 @@ def six_photos(shared: Path) -> dict:
     return _side_by_side(shared, SETS, "", "--views", "6", "--span", "11")
 
 
-def ablations(shared: Path, sets: tuple[str, ...] = SETS) -> dict:
-    return {part: _side_by_side(shared, sets, f"--no-{part}") for part in PARTS}
+def ablations(shared: Path) -> dict:
+    return {part: _side_by_side(shared, ("fern", "herzjesu"), f"--no-{part}") for part in PARTS}
 
 
 def runs(data: Path) -> dict:

@@ -106,7 +106,7 @@ def depth(data: Path) -> dict:
 
 def lengths() -> dict:
     """A video file of a camera that sways before the stage."""
-    stage, camera, found = Stage(14), CAMERA.resized(320, 240), {}
+    stage, camera, found = Stage(14), CAMERA.resized(208, 156), {}
     times_s = np.arange(250) / 10
     rgbs = [
         stage.shoot(
