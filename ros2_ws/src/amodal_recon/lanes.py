@@ -120,6 +120,20 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, at, value), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring a flat index of any array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # read, keep, data
+
+    return types.void(array, at), generate
+
+
 def _column(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
     """The addresses of one column in eight rows. Past the end, the last row stands in."""
     array = context.make_array(signature.args[0])(context, builder, values[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
-from amodal_recon.jit import Array, i64, kernel, plain
+from amodal_recon.jit import Array, i64, inline, kernel, plain
 from amodal_recon.priors.views import View, sampled, separation
 
 CLEAN_WINDOW = 5
@@ -15,32 +15,35 @@ SAME_SURFACE = 0.04  # of the depth
 GUESS_WEIGHT, FEATHER = 0.1, 0.03  # the latter is a share of the image's long side
 
 
+@inline
+def _footprint(at: Array, i: int, depth: Array) -> tuple[int, int, int, int]:
+    """The two rows and columns around a point, so that there are no cracks up to twice the size."""
+    (height, width), x, y = depth.shape, at[0, i], at[1, i]
+    if not (at[2, i] > 0 and -1 < x < width and -1 < y < height):
+        return 0, 0, 0, 0
+    left, top = i64(np.floor(x)), i64(np.floor(y))
+    return max(top, 0), min(top + 2, height), max(left, 0), min(left + 2, width)
+
+
 @kernel
 def _splat(at: Array, depth: Array) -> None:
-    """A point lands on the four pixels around it, so there are no cracks up to twice the size."""
-    height, width = depth.shape
     for i in range(at.shape[1]):
-        x, y, z = at[0, i], at[1, i], at[2, i]
-        if z > 0 and -1 < x < width and -1 < y < height:
-            left, top = i64(np.floor(x)), i64(np.floor(y))
-            for v in range(max(top, 0), min(top + 2, height)):
-                for u in range(max(left, 0), min(left + 2, width)):
-                    if not depth[v, u] < z:
-                        depth[v, u] = z
+        top, bottom, left, right = _footprint(at, i, depth)
+        for v in range(top, bottom):
+            for u in range(left, right):
+                if not depth[v, u] < at[2, i]:
+                    depth[v, u] = at[2, i]
 
 
 @kernel
 def _gather(at: Array, colours: Array, depth: Array, sums: Array) -> None:
-    """Adds each point's colour, and a 1, to those of its four pixels in which it is in front."""
-    height, width = depth.shape
+    """Adds each point's colour, and a 1, to those of its pixels in which it is in front."""
     for i in range(at.shape[1]):
-        x, y, z = at[0, i], at[1, i], at[2, i]
-        if z > 0 and -1 < x < width and -1 < y < height:
-            left, top = i64(np.floor(x)), i64(np.floor(y))
-            for v in range(max(top, 0), min(top + 2, height)):
-                for u in range(max(left, 0), min(left + 2, width)):
-                    for c in range(4 if z < (1 + SAME_SURFACE) * depth[v, u] else 0):
-                        sums[v, u, c] += colours[i, c] if c < 3 else 1
+        top, bottom, left, right = _footprint(at, i, depth)
+        for v in range(top, bottom):
+            for u in range(left, right):
+                for c in range(4 if at[2, i] < (1 + SAME_SURFACE) * depth[v, u] else 0):
+                    sums[v, u, c] += colours[i, c] if c < 3 else 1
 
 
 def warped_depth(view: View, camera: Camera, pose: Array) -> Array:

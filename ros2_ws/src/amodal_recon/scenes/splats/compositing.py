@@ -19,6 +19,7 @@ from amodal_recon.lanes import (
     lesser,
     load,
     magnitude,
+    prefetch,
     ramp,
     store,
     total,
@@ -107,6 +108,17 @@ def _index_of(key: int) -> int:
 
 
 @inline
+def _expect(layers: Layers, keys: Array, entry: int) -> None:
+    """In order of depth, ellipses lie all over memory."""
+    i = _index_of(keys[min(entry, len(keys) - 1)])
+    prefetch(layers.ellipses, i * layers.ellipses.shape[1])
+    prefetch(layers.boxes, 4 * i)
+    prefetch(layers.colours, 3 * i)
+    prefetch(layers.opacities, i)
+    prefetch(layers.firsts, i)
+
+
+@inline
 def _in_tile(layers: Layers, i: int, x0: int, y0: int) -> Any:
     """The box and the centre, from the tile's corner."""
     box, ellipses = layers.boxes, layers.ellipses
@@ -150,6 +162,7 @@ def draw_row(layers: Layers, keys: Array, row: int, tile: Array, image: Array) -
             store(tile, at, lanes(at < PLANE))
         while entry < len(keys) and _column_of(keys[entry]) == x0 // WIDE:
             i, entry = _index_of(keys[entry]), entry + 1
+            _expect(layers, keys, entry + 2)
             xs, ys, centre, conic = _in_tile(layers, i, x0, y0)
             shades, opacity = _shades(layers, i), lanes(layers.opacities[i])
             for x in range(xs[0], xs[1], LANES):
@@ -194,8 +207,12 @@ def draw_row_back(
         _begin_back(tile, image, pulls, x0, y0)
         while entry < len(keys) and _column_of(keys[entry]) == x0 // WIDE:
             i, entry = _index_of(keys[entry]), entry + 1
+            _expect(layers, keys, entry + 2)
             xs, ys, centre, conic = _in_tile(layers, i, x0, y0)
             shades, opacity = _shades(layers, i), lanes(layers.opacities[i])
+            left, right, top, _ = _tiles(layers.boxes, i)
+            slot = u64(layers.firsts[i] + (row - top) * (right - left) + x0 // WIDE - left)
+            prefetch(out, i64(slot) * COLUMNS)
             red = green = blue = depth = mass = by_x = by_y = by_xx = by_xy = by_yy = zero
             for x in range(xs[0], xs[1], LANES):
                 dx, dy, own, own_y = ramp(x) - centre[0], ys[0] - centre[1], zero, zero
@@ -216,8 +233,6 @@ def draw_row_back(
                     dy += 1
                 mass, by_x, by_xx = mass + own, by_x + own * dx, by_xx + own * dx * dx
                 by_y, by_xy = by_y + own_y, by_xy + own_y * dx
-            left, right, top, _ = _tiles(layers.boxes, i)
-            slot = u64(layers.firsts[i] + (row - top) * (right - left) + x0 // WIDE - left)
             for column, value in enumerate(
                 (by_x, by_y, by_xx, by_xy, by_yy, depth, red, green, blue, mass)
             ):
