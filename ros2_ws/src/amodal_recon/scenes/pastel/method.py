@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from amodal_recon.errors import InputError
+from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
 from amodal_recon.priors.choice import VideoPriors
 from amodal_recon.priors.flow import Tracker
@@ -99,7 +100,10 @@ class Pastel:
         trips = [(along, np.array([views[i].pose for i in along]))]
         trips += [([frame] * len(places), places) for frame, places in outward]
         camera, generated = generation.wide_camera(views[0].camera), []
-        witnesses = [seen[i] for i in along]
+        # No guess may hide what the video saw, from its own path or from further along the others.
+        further = [path[-1] @ poses.invert(views[i].pose) @ path[-1] for i, path in outward]
+        aside = [rendered_view(static, camera, pose) for pose in further]
+        witnesses = [seen[i] for i in along] + aside
         for done, (frames, places) in enumerate(trips, 1):
             sources = [
                 joined([static, *(moving[i : i + 1] if settings.split else moving)]) for i in frames
@@ -108,7 +112,7 @@ class Pastel:
                 static = generation.with_holes_filled(static, each.view, witnesses)
                 generated.append(each)
             if done == 1:  # nor may later guesses hide these first ones
-                witnesses = [rendered_view(static, camera, pose) for pose in places]
+                witnesses = [rendered_view(static, camera, pose) for pose in places] + aside
             self._progress("Looking beyond the frames", done, len(trips))
         return static, generated
 
