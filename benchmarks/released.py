@@ -40,6 +40,9 @@ def whole_command(data: Path) -> dict:
 
 
 def _timed(work):
+    if torch.cuda.is_available():
+        work()  # loads the kernels
+        torch.cuda.synchronize()
     started_s = time.perf_counter()
     result = work()
     if torch.cuda.is_available():
@@ -80,9 +83,8 @@ def measure(shared: Path) -> dict:
     errors = {k: np.abs(np.asarray(v, float) - expected[k]).max() for k, v in found.items()}
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32, features = True, x.new_ones(999, 1024)
-        for _ in range(2):  # the first warms up
-            seconds["a scene"] = _timed(lambda: next(model.complete(field, features, x, 50)))[1]
-            seconds["a scene, plain eager"] = _timed(lambda: _plain(model, field, tokens, x))[1]
+        seconds["a scene"] = _timed(lambda: next(model.complete(field, features, x, 50)))[1]
+        seconds["a scene, plain eager"] = _timed(lambda: _plain(model, field, tokens, x))[1]
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return {"greatest errors": errors, "seconds": seconds, "peak GB": peak_gb}
 

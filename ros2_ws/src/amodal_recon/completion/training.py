@@ -61,21 +61,27 @@ class Worker:
     rank: int
     count: int
     device: torch.device
-    simulators: int  # processes that make its examples; with 0, it makes them itself
+    simulators: int = 0  # processes that make its examples; with 0, it makes them itself
+    batches: int = 1  # of a CPU's, in each step
+    kept_bytes: int = 1 << 30  # of examples, to use again
+
+    def autocast(self) -> torch.autocast:
+        is_quicker = self.device.type == "cuda" and torch.cuda.get_device_capability()[0] >= 8
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=is_quicker)
 
 
 @contextmanager
 def joined() -> Iterator[Worker]:
     """On CUDA where there is one, and with the other processes when started by torchrun."""
-    worker = Worker(
-        int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1)), torch.device("cpu"), 0
-    )
+    worker = Worker(int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1)), torch.device("cpu"))
     if torch.cuda.is_available():
         worker.device = torch.device("cuda", int(os.getenv("LOCAL_RANK", 0)))
-        worker.simulators = (
-            len(os.sched_getaffinity(0)) // int(os.getenv("LOCAL_WORLD_SIZE", 1)) - 1
-        )
+        cores = len(os.sched_getaffinity(0)) // int(os.getenv("LOCAL_WORLD_SIZE", 1))
+        worker.simulators = max(cores - 1, 0)
         torch.cuda.set_device(worker.device)
+        # A small batch takes a GPU as long as a large one: the time goes on starting kernels.
+        memory_bytes = torch.cuda.mem_get_info()[1]
+        worker.batches, worker.kept_bytes = max(min(memory_bytes >> 32, 16), 1), memory_bytes // 4
     if worker.count > 1:
         distributed.init_process_group("nccl" if worker.device.type == "cuda" else "gloo")
     try:
@@ -100,7 +106,10 @@ def simulated(
     make: Callable[[Seed], Iterable[Item]], seed: Seed, simulators: int
 ) -> Iterator[Item]:
     """What `make` gives for one seed after another, without end."""
-    places = DataLoader(_Places(make, seed), None, num_workers=max(simulators, 0), collate_fn=list)
+    ahead = 8 if simulators else None  # places differ much in cost, and come in order
+    places = DataLoader(
+        _Places(make, seed), None, num_workers=simulators, collate_fn=list, prefetch_factor=ahead
+    )
     barren = 0
     for items in places:
         if (barren := 0 if items else barren + 1) > MOST_BARREN:

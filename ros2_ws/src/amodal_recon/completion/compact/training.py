@@ -15,14 +15,13 @@ from amodal_recon.completion.compact.network import CompactNetwork, load_weights
 from amodal_recon.completion.examples import examples
 from amodal_recon.completion.training import Job, Seed, Stage, Worker, fit, replayed, simulated
 from amodal_recon.completion.weights import uncalibrated
-from amodal_recon.completion.window import TRUNCATION_M
+from amodal_recon.completion.window import LEVELS, SIDE, TRUNCATION_M
 from amodal_recon.jit import Array
 from amodal_recon.simulation.outings import Places
 
 STEPS, BATCH = 6000, 12
 CALIBRATION_VIEWS = 300
 FRESH = 2  # new examples a step on a CPU; each is used again, turned and mirrored
-KEPT = 4000
 RATE = 2e-3
 SURFACE_M = 0.07  # a cell this near a surface counts as on it
 
@@ -34,10 +33,11 @@ def _packed(places: Places, seed: Seed) -> Iterator[Array]:
         yield distance << 3 | example.window.occupied << 2 | example.window.free
 
 
-def _loss(network: CompactNetwork, packed: Tensor) -> Tensor:
+def _loss(network: CompactNetwork, worker: Worker, packed: Tensor) -> Tensor:
     occupied, free = packed >> 2 & 1, packed & 3
     distance = (packed >> 3).float() / 31
-    surface_logit, distance_logit = network(occupied, free)
+    with worker.autocast():
+        surface_logit, distance_logit = (each.float() for each in network(occupied, free))
     # Hidden cells near what was seen can be learnt; far ones are mostly chance.
     seen = (packed & 7).amax(dim=3).bool().float()[:, None]
     near = functional.avg_pool2d(functional.max_pool2d(seen, 4), 3, 1, 1, count_include_pad=False)
@@ -53,11 +53,16 @@ def _loss(network: CompactNetwork, packed: Tensor) -> Tensor:
 def _losses(
     network: CompactNetwork, job: Job, worker: Worker, run: Seed, left: int
 ) -> Iterator[Tensor]:
-    rng, fresh = np.random.default_rng(run), max(FRESH, worker.simulators // 2)
-    stream = simulated(partial(_packed, job.places), run, worker.simulators)
-    for batch in replayed(stream, run, BATCH, fresh, min(2 * left, 600), KEPT):
-        turned = [np.rot90(cells[:: rng.choice([1, -1])], int(rng.integers(4))) for cells in batch]
-        yield _loss(network, torch.from_numpy(np.ascontiguousarray(turned)).to(worker.device))
+    fresh, kept = max(FRESH, worker.simulators // 2), worker.kept_bytes // (SIDE * SIDE * LEVELS)
+    made = simulated(partial(_packed, job.places), run, worker.simulators)
+    stream = (torch.from_numpy(cells).to(worker.device) for cells in made)
+    batches = replayed(stream, run, BATCH * worker.batches, fresh, min(2 * left, 600), kept)
+    for batch in batches:
+        parts = enumerate(torch.stack(batch).tensor_split(8))
+        turned = [
+            (part.flip(1) if way & 1 else part).rot90(way // 2, (1, 2)) for way, part in parts
+        ]
+        yield _loss(network, worker, torch.cat(turned))
 
 
 def train(job: Job, worker: Worker) -> Path:

@@ -36,7 +36,7 @@ VAE_STEPS, VAE_BATCH, VAE_RATE = 2000, 2, 4e-3
 DIT_STEPS, DIT_BATCH, DIT_RATE = 4600, 6, 3e-3
 CALIBRATION_VIEWS = 60
 VISIBLE_SHARE = 0.15  # of the VAE's fields: it must encode both kinds
-KEPT_BYTES = 1 << 30
+VAE_KEPT_BYTES = 1 << 30
 STATISTICS_FIELDS = 64
 
 
@@ -44,7 +44,9 @@ class _Losses:
     def __init__(self, model: VolFill, places: Places, worker: Worker, moge: Moge | None) -> None:
         self.model, self._worker, self._moge = model.to(worker.device), worker, moge
         self._examples = partial(examples, model.config, places)
-        self._fresh = max(worker.simulators // 2, 1)
+        self._fresh = max(worker.simulators // 3, 1)
+        # A field of the released size fills a GPU by itself.
+        self._batches = worker.batches if model.config.grid <= SMALL.grid else 1
 
     def _stream(self, run: Seed) -> Iterator[Example]:
         return simulated(self._examples, run, self._worker.simulators)
@@ -53,9 +55,9 @@ class _Losses:
         return torch.from_numpy(np.array(fields)).to(self._worker.device)
 
     def of_vae(self, run: Seed, left: int) -> Iterator[Tensor]:
-        rng, kept = np.random.default_rng(run), KEPT_BYTES // (8 * self.model.config.grid**3)
-        lead = min(left, kept, 200)
-        for batch in replayed(self._stream(run), run, VAE_BATCH, self._fresh, lead, kept):
+        rng, kept = np.random.default_rng(run), VAE_KEPT_BYTES // (8 * self.model.config.grid**3)
+        lead, size = min(left, kept, 200), VAE_BATCH * self._batches
+        for batch in replayed(self._stream(run), run, size, self._fresh, lead, kept):
             fields = [e.visible if rng.random() < VISIBLE_SHARE else e.whole for e in batch]
             yield self.model.vae.loss(
                 self._tensor([f[..., :: rng.choice([1, -1])] for f in fields])
@@ -71,29 +73,31 @@ class _Losses:
     def _encoded(self, run: Seed) -> Iterator[list[Tensor]]:
         """Each example as it is and mirrored: whole latent, visible latent and any features."""
         for visible, whole, colour in self._stream(run):
-            for way in (1, -1):
-                with torch.no_grad():
-                    item = [
-                        *self.model.encode(self._tensor([whole[..., ::way], visible[..., ::way]]))
-                    ]
-                    if colour and self._moge:
-                        item.append(self._moge.features(colour.rgb[:, ::way].copy()))
-                yield item
+            fields = [each[..., ::way] for way in (1, -1) for each in (whole, visible)]
+            with torch.no_grad():
+                latents = self.model.encode(self._tensor(fields))
+            for way, pair in zip((1, -1), latents.split(2), strict=True):
+                if colour and self._moge:
+                    yield [*pair, self._moge.features(colour.rgb[:, ::way].copy())]
+                else:
+                    yield [*pair]
 
     def of_dit(self, run: Seed, left: int) -> Iterator[Tensor]:
         config = self.model.config
-        kept = KEPT_BYTES // (
+        kept = self._worker.kept_bytes // (
             8 * config.latent_channels * config.latent_side**3 + 4000 * config.feature_channels
         )
-        lead = min(2 * left, kept, 400)
-        for batch in replayed(self._encoded(run), run, DIT_BATCH, 2 * self._fresh, lead, kept):
+        lead, size = min(2 * left, kept, 400), DIT_BATCH * self._batches
+        for batch in replayed(self._encoded(run), run, size, 2 * self._fresh, lead, kept):
             whole, visible, *features = zip(*batch, strict=True)
             tokens = None
             if features:  # images differ in shape, and attention is blind to repeats
                 most = max(map(len, features[0]))
                 tokens = torch.stack([f[torch.arange(most) % len(f)] for f in features[0]])
                 tokens = self.model.conditioner_proj(tokens)
-            yield flow.loss(self.model.dit, torch.stack(whole), torch.stack(visible), tokens)
+            with self._worker.autocast():
+                loss = flow.loss(self.model.dit, torch.stack(whole), torch.stack(visible), tokens)
+            yield loss
 
 
 def train(name: str, job: Job, worker: Worker) -> Path:
