@@ -1,12 +1,12 @@
-PYTHON ?= python3
+PYTHON ?= $(file < .python-version)
 SHARED ?= ../shared
 MODEL ?= compact
 BIN := .venv/bin
-# Python compiles the few modules that it uses sooner than pip does them all.
-INSTALL := $(BIN)/pip install --quiet --no-compile
+UV := .uv/bin/uv
+INSTALL := $(UV) pip install --quiet --python .venv --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-priors warm lint ros bench train gpu
+.PHONY: demo test test-priors warm lint ros bench train gpu constraints
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
@@ -38,7 +38,7 @@ ros: .venv/installed-moge
 	-@$(MAKE) --no-print-directory .venv/installed-ros
 
 .venv/installed-ros: tests/ros/requirements.txt tests/ros/CMakeLists.txt .venv/installed-test
-	$(INSTALL) --constraint constraints.txt --requirement $<
+	$(INSTALL) --requirement $<
 	$(BIN)/python tests/ros/generate.py
 	touch $@
 
@@ -59,11 +59,21 @@ gpu: .venv/installed-test .venv/installed-moge
 	$(BIN)/pytest tests/completion tests/surface tests/scenes
 	$(BIN)/python benchmarks/run.py $(SHARED) released completion-speed fit-steps rasteriser scene-runs video-regions
 
-.venv/installed: setup.py constraints.txt
-	$(PYTHON) -m venv .venv
-	$(INSTALL) --constraint constraints.txt --editable .
+# Moves every pin to its library's latest release.
+constraints: | $(UV)
+	$(UV) pip compile --quiet --upgrade --python $(PYTHON) --no-annotate -o constraints.txt \
+		--custom-compile-command 'make constraints' --extra test --extra priors --extra bench \
+		setup.py tests/ros/requirements.txt
+
+$(UV):
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+.venv/installed: setup.py constraints.txt .python-version | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/installed-%: .venv/installed
-	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -24,7 +24,7 @@ setup(
         ),
     ],
     install_requires=[
-        "kiss-icp>=1.2.3",
+        "kiss-icp>=1.2.3; python_version < '3.14'",  # its last wheels
         "laspy[lazrs]>=2.5",
         "mcap>=1.2",
         "numba>=0.59",
@@ -65,6 +65,7 @@ setup(
             "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",
         ],
+        "odometry": ["kiss-icp>=1.2.3"],  # from source, where it has no wheel
         "volfill": ["huggingface_hub"],  # and MoGe, which is not on PyPI
         "priors": ["accelerate", "diffusers", "ftfy", "huggingface_hub", "transformers"],
         "bench": ["octomap-python", "open3d"],
