@@ -24,7 +24,7 @@ setup(
         ),
     ],
     install_requires=[
-        "kiss-icp>=1.2.3; python_version < '3.14'",  # its last wheels
+        "kiss-icp>=1.2.3; python_version < '3.14'",  # it has no later build
         "laspy[lazrs]>=2.5",
         "mcap>=1.2",
         "numba>=0.59",
@@ -58,6 +58,7 @@ setup(
             "import-linter",
             "mypy",
             "pillow-heif",
+            "pip",
             "playwright",
             "pytest",
             "pytest-xdist",
@@ -65,7 +66,6 @@ setup(
             "setuptools>=70.1,<80",  # the range in which colcon works
             "types-PyYAML",
         ],
-        "odometry": ["kiss-icp>=1.2.3"],  # from source, where it has no wheel
         "volfill": ["huggingface_hub"],  # and MoGe, which is not on PyPI
         "priors": ["accelerate", "diffusers", "ftfy", "huggingface_hub", "transformers"],
         "bench": ["octomap-python", "open3d"],

@@ -1,10 +1,13 @@
 """An endless building of identical rooms, a drive through it, and maps of many of its rooms."""
 
 import itertools
+import math
 import struct
 from functools import cache
 
+import cv2
 import numpy as np
+from rosbags import rosbag2
 
 import messages as m
 from amodal_recon.api import Mapper, Settings, Volume, load_volume
@@ -16,15 +19,18 @@ from amodal_recon.mapping import storage
 from amodal_recon.mapping.copying import crop
 from amodal_recon.simulation.devices import DepthCamera, Lidar
 from amodal_recon.simulation.shapes import Shape
-from rig import serialised
 
 ROOM_M, ROOM_BLOCKS, ROOM_S = 9.6, 24, 10
 CAMERA = DepthCamera(Camera.with_view(640, 480, 70))
-LIDARS = {"lidar": Lidar(64, 1954, (-25, 15)), "16 beams": Lidar(16, 1800)}
+LIDARS = {
+    "lidar": Lidar(64, 1954, (-25, 15)),
+    "16 beams": Lidar(16, 1800),
+    "small lidar": Lidar(16, 180),
+    "large lidar": Lidar(128, 2250, (-22, 22)),
+}
 MOUNTS = {
     "camera": poses.from_angles((0, 0, 0.9), pitch=0.2),
-    "lidar": poses.from_angles((0, 0, 0.9)),
-    "16 beams": poses.from_angles((0, 0, 0.9)),
+    **dict.fromkeys(LIDARS, poses.from_angles((0, 0, 0.9))),
 }
 
 
@@ -70,8 +76,17 @@ def frames(sensor, hz):
     return seen
 
 
+def _packed(pixels, encoding, *header):
+    """As image_transport does by default."""
+    if encoding == "rgb8":
+        data = cv2.imencode(".jpg", pixels[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 95))[1]
+        return m.compressed(data, "rgb8; jpeg compressed bgr8", *header)
+    data = cv2.imencode(".png", pixels, (cv2.IMWRITE_PNG_COMPRESSION, 3))[1]
+    return m.compressed(bytes(12) + data.tobytes(), "16UC1; compressedDepth png", *header)
+
+
 @cache
-def _entries(sensor, hz):
+def _entries(sensor, hz, is_compressed):
     entries = []
     for frame in frames(sensor, hz):
         t = frame.stamp_s
@@ -80,9 +95,8 @@ def _entries(sensor, hz):
                 ("depth", "16UC1", frame.depth),
                 ("color", "rgb8", frame.colour.rgb),
             ):
-                entries.append(
-                    (t, f"/camera/{name}/image_raw", m.image(pixels, encoding, "camera_optical", t))
-                )
+                topic, make = f"/camera/{name}/image_raw", _packed if is_compressed else m.image
+                entries.append((t, topic, make(pixels, encoding, "camera_optical", t)))
                 info = m.camera_info(CAMERA.camera, "camera_optical")
                 entries.append((t, f"/camera/{name}/camera_info", info))
         else:
@@ -95,10 +109,10 @@ def _entries(sensor, hz):
                     m.cloud(m.records(frame.points, time=times), "lidar", t),
                 )
             )
-    return serialised(entries)
+    return m.serialised(entries)
 
 
-def drive(sensor, hz, room, epoch_s):
+def drive(sensor, hz, room, epoch_s, is_compressed=False):
     """Serialised messages for the drive through one room, with tf at 50 Hz, one at a time."""
     start_s = room * ROOM_S
     mount = MOUNTS[sensor] @ (poses.BODY_FROM_OPTICAL if sensor == "camera" else np.eye(4))
@@ -111,13 +125,25 @@ def drive(sensor, hz, room, epoch_s):
         for t in np.arange(0, ROOM_S, 0.02)
     ]
     for time_s, topic, kind, data in sorted(
-        serialised(motion) + _entries(sensor, hz), key=lambda e: e[0]
+        m.serialised(motion) + _entries(sensor, hz, is_compressed), key=lambda e: e[0]
     ):
         if topic != "/tf_static":
             at = 8 if topic == "/tf" else 4  # the stamp's seconds
             seconds = struct.unpack_from("<i", data, at)[0] - m.EPOCH_S + epoch_s + start_s
             data = b"".join([data[:at], struct.pack("<i", seconds), memoryview(data)[at + 4 :]])
         yield start_s + time_s, topic, kind, data
+
+
+def write_bag(path, sensor, seconds, is_compressed=False):
+    hz, topics = 30 if sensor == "camera" else 10, {}
+    with rosbag2.Writer(path, version=8, storage_plugin=rosbag2.StoragePlugin.MCAP) as writer:
+        for room in range(math.ceil(seconds / ROOM_S)):
+            for time_s, topic, kind, data in drive(sensor, hz, room, m.EPOCH_S, is_compressed):
+                if topic not in topics:
+                    topics[topic] = writer.add_connection(topic, kind, typestore=m.STORE)
+                if time_s < seconds:
+                    writer.write(topics[topic], round((m.EPOCH_S + time_s) * 1e9), data)
+    return path
 
 
 @cache

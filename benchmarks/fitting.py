@@ -3,18 +3,15 @@
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyElement
 
 from amodal_recon.api import FitSettings, fit
 from amodal_recon.recordings.point_files import read_points
 from bare import POINTS_A_QUERY
-from processes import command
 
 FIT = f"{sys.executable} -m amodal_recon.cli fit {{cloud}} -o {{mesh}}"
 BARE = f"{sys.executable} {Path(__file__).with_name('bare.py')}"
@@ -51,36 +48,9 @@ def scans(shared: Path) -> dict:
     }
 
 
-def _hills(area_m2: float, count: int) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    x, y = rng.uniform(0, np.sqrt(area_m2), (2, count))
-    return np.c_[x, y, np.sin(x / 3) * np.cos(y / 2) + rng.normal(0, 0.005, count)]
-
-
-def _timed(points: np.ndarray, *options: str) -> dict:
-    with tempfile.TemporaryDirectory() as folder:
-        records = np.rec.fromarrays(points.T.astype("f4"), names="x,y,z")
-        PlyData([PlyElement.describe(records, "vertex")]).write(cloud := f"{folder}/cloud.ply")
-        return command("fit", cloud, "-o", "OUT/mesh.ply", *options, runs=1)
-
-
 def _bunny(data: Path) -> np.ndarray:
     points = read_points(data / "objects/bunny.ply")
     return np.random.default_rng(0).permutation(points)[:1024]
-
-
-def sizes(data: Path) -> dict:
-    scan = min((data / "lidar_kitti00/scans").iterdir())
-    fit(_hills(10, 2000))  # compiles the kernels
-    return {
-        "object": _timed(_bunny(data)),
-        "whole KITTI scan": command("fit", scan, "-o", "OUT/mesh.ply"),
-        **{
-            f"{area_m2} m2": _timed(_hills(area_m2, 200 * area_m2), "--cell-size", "0.1")
-            for area_m2 in (1000, 10_000)
-        },
-        "10 million points": _timed(_hills(10_000, 10_000_000)),
-    }
 
 
 def steps(data: Path) -> dict:

@@ -27,7 +27,8 @@ from amodal_recon.mapping.grids import NAMES
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.nodes import voxels
 from amodal_recon.sensors.frames import Jump
-from rig import Rig, serialised
+from messages import serialised
+from rig import Rig
 from scenarios import person
 from waiting import until
 from worlds import patch, room
@@ -68,7 +69,13 @@ def _summary(rig, samples, topic, sent):
 
 def drive(sensor, rooms=4, during=lambda rig, time_s: None, reliable=True, **parameters):
     """Through the building, with a post that appears each second. All three grids are followed."""
-    (hz, topic), waiting, latencies_s, samples, sent = SENSORS[sensor], {}, [], [], 0
+    (hz, topic), waiting, latencies_s, samples, sent = (
+        SENSORS.get(sensor, SENSORS["lidar"]),
+        {},
+        [],
+        [],
+        0,
+    )
     first = list(building.drive(sensor, hz, 0, 0))
 
     def post_is_in(view, second):
@@ -122,6 +129,10 @@ def load(data):
         "lidar_kitti00, 10 Hz": _real_load(data / "lidar_kitti00", 10, "/points"),
         **{f"building, {sensor}": drive(sensor, 6) for sensor in SENSORS},
     }
+
+
+def sizes():
+    return {name: drive(name, 2) for name in ("small lidar", "16 beams", "large lidar")}
 
 
 def tiles(sensor, rooms=6):

@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -20,6 +22,7 @@ import speed
 from scenarios import SCENARIOS
 
 SEEDS = 5
+SIZES = "camera", "lidar", "view", "cloud", "photos", "video", "training", "map"
 
 
 def speeds(data: Path, threads: int) -> dict:
@@ -43,6 +46,11 @@ def _live():
     return _sharing("live")
 
 
+def _size(name: str, data: Path) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        return getattr(_sharing("sizes"), name)(Path(folder), data)
+
+
 def rounded(value):
     if isinstance(value, dict):
         return {key: rounded(item) for key, item in value.items()}
@@ -55,6 +63,7 @@ def main(shared: Path, wanted: list[str]) -> None:
         "two-threads": lambda: speeds(data, 2),
         "one-thread": lambda: speeds(data, 1),
         "processes": lambda: processes.measure(data),
+        **{f"size-{name}": partial(_size, name, data) for name in SIZES},
         "corridor": lambda: corridor.measure(data),
         "road": lambda: quality.kitti_road(data),
         "surface": quality.surface_error_mm,
@@ -78,7 +87,6 @@ def main(shared: Path, wanted: list[str]) -> None:
         "fit-objects": lambda: fitting.objects(shared),
         "fit-objectives": lambda: fitting.objectives(shared),
         "fit-scans": lambda: fitting.scans(shared),
-        "fit-sizes": lambda: fitting.sizes(data),
         "fit-steps": lambda: fitting.steps(data),
         "fit-maps": gaps.measure,
         "rasteriser": scenes.rasteriser,
@@ -90,13 +98,13 @@ def main(shared: Path, wanted: list[str]) -> None:
         "video-simulated": lambda: _sharing("videos").simulated(),
         "video-regions": lambda: _sharing("videos").regions(data),
         "video-depth": lambda: _sharing("videos").depth(data),
-        "video-lengths": lambda: _sharing("videos").lengths(),
         "released": lambda: released.measure(shared),
         "released-command": lambda: released.whole_command(data),
     }
     parts |= {
         "live-equality": lambda: _live().equality(data),
         "live-load": lambda: _live().load(data),
+        "live-sizes": lambda: _live().sizes(),
         "live-best-effort": lambda: _live().drive("lidar", reliable=False),
         "live-tiles": lambda: {name: _live().tiles(name) for name in ("16 beams", "lidar")},
         "live-large": lambda: _live().large(),

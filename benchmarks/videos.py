@@ -14,8 +14,8 @@ from amodal_recon.export.ply import read_mesh
 from amodal_recon.priors.views import compare
 from amodal_recon.scenes.keyframes import frame_view
 from amodal_recon.scenes.splats.aligning import rendered_view
-from amodal_recon.simulation.films import Stage, camera_pose
-from filming import walk, write_folder, write_video
+from amodal_recon.simulation.films import camera_pose
+from filming import walk, write_folder
 from processes import command
 from scenes import run_scorer, with_mean
 
@@ -102,20 +102,3 @@ def depth(data: Path) -> dict:
         errors.append(np.abs(ours[lidar > 0] / lidar[lidar > 0] - 1))
     error = np.nan_to_num(np.concatenate(errors), nan=np.inf)
     return found | {"median error": np.median(error), "within 25%": np.mean(error < 0.25)}
-
-
-def lengths() -> dict:
-    """A video file of a camera that sways before the stage."""
-    stage, camera, found = Stage(14), CAMERA.resized(208, 156), {}
-    times_s = np.arange(250) / 10
-    rgbs = [
-        stage.shoot(
-            camera, camera_pose(0.6 * np.sin(t / 2), 0.1 * np.sin(t)), 1.5 - 1.5 * np.cos(t)
-        )[0].colour.rgb
-        for t in times_s
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        for count in (25, 250):
-            video = write_video(Path(scratch, "video.avi"), rgbs[:count])
-            found[f"{count} frames"] = command("scene4d", video, "-o", "OUT/scene", runs=1)
-    return found

@@ -7,7 +7,7 @@ from rosbags.highlevel import AnyReader
 
 import messages as m
 from amodal_recon.api import DepthFrame, Settings, open_recording
-from rig import serialised
+from messages import serialised
 
 
 def from_bag(path, topics=("/scan", "/tf", "/tf_static")):
@@ -26,7 +26,8 @@ def from_folder(path, hz, seconds=None):
     for i, frame in enumerate(frames):
         t, is_depth = i / hz, isinstance(frame, DepthFrame)
         name = "camera_optical" if is_depth else "lidar"
-        entries.append((t, "/tf", m.tf(t, ("map", name, frame.pose))))
+        pose = m.tf(t, ("map", name, frame.pose))  # thrice, since a busy machine can lose one
+        entries += [(t + late / hz, "/tf", pose) for late in (0, 0.3, 0.6)]
         if not is_depth:
             entries.append((t, "/points", m.cloud(m.records(frame.points), name, t)))
             continue

@@ -99,6 +99,16 @@ def odometry(time_s, pose):
     )
 
 
+def serialised(entries):
+    """(seconds, topic, type, bytes) in order of time, from what `write_bag` takes."""
+
+    def pack(message):
+        return message.__msgtype__, bytes(STORE.serialize_cdr(message, message.__msgtype__))
+
+    packed = [entry if len(entry) == 4 else (*entry[:2], *pack(entry[2])) for entry in entries]
+    return sorted(packed, key=lambda entry: entry[0])
+
+
 def write_bag(path, entries, storage="mcap", compression=None):
     """`entries` are (seconds, topic, message), in any order. Storage: mcap, sqlite3 or ros1."""
     store = STORE

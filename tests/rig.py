@@ -24,7 +24,7 @@ from rclpy.signals import SignalHandlerOptions
 from std_srvs.srv import Trigger
 
 from amodal_recon.mapping.grids import Grids
-from messages import STORE
+from messages import serialised
 from waiting import until
 
 
@@ -46,16 +46,6 @@ def qos(depth=10, reliable=True, latched=False):
         reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
         durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
     )
-
-
-def serialised(entries):
-    """(seconds, topic, type, bytes) in order of time, from what `messages.write_bag` takes."""
-
-    def pack(message):
-        return message.__msgtype__, bytes(STORE.serialize_cdr(message, message.__msgtype__))
-
-    packed = [entry if len(entry) == 4 else (*entry[:2], *pack(entry[2])) for entry in entries]
-    return sorted(packed, key=lambda entry: entry[0])
 
 
 class Process:

@@ -1,9 +1,7 @@
 """Every command as a Python call, and the types that go with them."""
 
-import time
-from collections import Counter
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,27 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from amodal_recon.errors import InputError
-from amodal_recon.export.field import write_field
-from amodal_recon.export.nav2 import write_grids
 from amodal_recon.export.ply import read_mesh, write_mesh
-from amodal_recon.export.preview import write_preview
-from amodal_recon.export.report import Report, SceneReport, count_cells, surface_m2
+from amodal_recon.export.report import Report, SceneReport
 from amodal_recon.files import staged
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.mapping.distance import distances
-from amodal_recon.mapping.fusion import nothing_in_range
-from amodal_recon.mapping.storage import FILE_NAME, load_volume, save_volume
+from amodal_recon.mapping.storage import load_volume, save_volume
 from amodal_recon.mapping.volume import State, Volume
 from amodal_recon.pipeline import Mapper, load_completer
 from amodal_recon.progress import Progress, no_progress
-from amodal_recon.recordings.opening import open_recording, read_ahead
+from amodal_recon.recordings.opening import open_recording
 from amodal_recon.recordings.point_files import read_points
-from amodal_recon.recordings.recording import ICP, Recording, Survey
+from amodal_recon.recordings.recording import Survey
 from amodal_recon.recordings.stills import Still
-from amodal_recon.recordings.tables import write_poses
+from amodal_recon.replaying import fuse_recording, map_recording
 from amodal_recon.sensors.calibration import read_calibration
-from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Jump, ScanFrame
+from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, ScanFrame
 from amodal_recon.settings import FitSettings, SceneSettings, Settings, VideoSettings
 from amodal_recon.simulation.demo import Demo
 from amodal_recon.simulation.outings import Places
@@ -50,7 +44,6 @@ __all__ = [
     "load_scene", "load_volume", "open_recording", "render", "replay", "save_volume", "scene",
     "scene4d", "splats", "train", "view",
 ]  # fmt: skip
-STAGES = ("loading", "fusing", "fitting", "completing", "writing")
 
 
 def replay(
@@ -69,7 +62,7 @@ def replay(
     volume = load_volume(resume) if resume else None
     fitted = _surface_of(Path(scene)) if scene else None
     with open_recording(recording, settings) as opened:
-        return _map(
+        return map_recording(
             opened, str(recording), Path(output), Mapper(settings, volume), progress, fitted
         )
 
@@ -81,7 +74,7 @@ def demo(
     progress: Progress = no_progress,
 ) -> Report:
     """Map a simulated drive through a furnished flat."""
-    return _map(Demo(seed), f"demo {seed}", Path(output), Mapper(settings), progress)
+    return map_recording(Demo(seed), f"demo {seed}", Path(output), Mapper(settings), progress)
 
 
 def inspect(recording: str | Path, settings: Settings | None = None) -> Survey:
@@ -90,7 +83,7 @@ def inspect(recording: str | Path, settings: Settings | None = None) -> Survey:
     with open_recording(recording, settings) as opened:
         if not opened.survey.problems:
             try:
-                _fuse(opened, Mapper(settings), no_progress, enough=10)
+                fuse_recording(opened, Mapper(settings), no_progress, enough=10)
             except InputError as error:
                 opened.survey.problems.append(str(error))
         skips = [f"Skipped {count}: {reason}" for reason, count in opened.tally.skipped.items()]
@@ -117,7 +110,7 @@ def complete(
     if settings.completer == "volfill" and not settings.voxel_size:
         settings = settings.model_copy(update={"voxel_size": 0.02})  # about its own voxels
     still = Still(Path(image), Path(depth) if depth else None, settings)
-    return _map(still, str(image), Path(output), Mapper(settings), progress)
+    return map_recording(still, str(image), Path(output), Mapper(settings), progress)
 
 
 def fit(
@@ -284,88 +277,3 @@ def _surface_of(scene: Path) -> tuple[str, Mesh]:
             "from a recording with poses."
         )
     return frame, read_mesh(scene / "mesh.ply")
-
-
-def _fuse(
-    recording: Recording, mapper: Mapper, progress: Progress, enough: float = np.inf
-) -> dict[str, int]:
-    """Returns the number of frames fused from each sensor."""
-    fused: Counter[str] = Counter()
-    tally, resumed = recording.tally, mapper.frame
-    with closing(recording.frames()) as source, read_ahead(source) as frames:
-        for frame in frames:
-            if resumed and (resumed != recording.world or resumed == ICP):
-                raise InputError(
-                    f"The map to resume is in '{resumed}' and this recording in "
-                    f"'{recording.world}', which do not line up: use --world-frame or --poses."
-                )
-            hits = mapper.add(frame)
-            if isinstance(frame, Jump):
-                continue
-            if isinstance(frame, ColourFrame) and mapper.settings.completer != "volfill":
-                raise InputError(f"{frame.sensor} has no depth: map it with --completer volfill.")
-            if hits or isinstance(frame, ColourFrame):
-                fused[frame.sensor] += 1
-            else:
-                tally.skip(
-                    frame.sensor, nothing_in_range(frame, mapper.volume.voxel_m, mapper.settings)
-                )
-            progress("Fusing", fused.total() + sum(tally.skipped.values()), recording.survey.frames)
-            if fused.total() >= enough:
-                break
-    if not fused:
-        raise tally.nothing_usable()
-    mapper.volume.frame = recording.world
-    return dict(fused)
-
-
-def _map(
-    recording: Recording,
-    name: str,
-    output: Path,
-    mapper: Mapper,
-    progress: Progress,
-    fitted: tuple[str, Mesh] | None = None,
-) -> Report:
-    settings, marks = mapper.settings, [time.perf_counter()]
-    recording.check()
-    with staged(output) as folder:
-        completer = load_completer(settings)  # first, so that bad weights do not waste a long run
-        if isinstance(recording, Still) and (moge := getattr(completer, "moge", None)):
-            recording.estimator = moge.depth
-        marks.append(time.perf_counter())
-        fused = _fuse(recording, mapper, progress)
-        marks.append(time.perf_counter())
-        if fitted:
-            mapper.add_scene(*fitted)
-        notices = mapper.fit(progress) if mapper.has_lidar and settings.fit_budget else []
-        marks.append(time.perf_counter())
-        if completer:
-            mapper.complete(completer, progress)
-            if isinstance(recording, Still):
-                write_field(mapper.field(completer), folder / "field.safetensors")
-        marks.append(time.perf_counter())
-        progress("Writing", 0, 1)
-        volume, mesh, grids = mapper.volume, mapper.mesh(), mapper.grids()
-        write_mesh(mesh, folder / "mesh.ply")
-        write_grids(grids, folder)
-        write_preview(volume, mesh, grids, folder / "preview.png")
-        save_volume(volume, folder / FILE_NAME)
-        write_poses(mapper.trajectory(), folder / "trajectory.txt")
-        seconds = np.diff([*marks, time.perf_counter()]).round(3).tolist()
-        report = Report(
-            recording=name,
-            poses=recording.survey.poses,
-            frame=volume.frame,
-            voxel_m=volume.voxel_m,
-            frames=fused,
-            skipped=recording.tally.skipped,
-            notices=recording.tally.notices + notices,
-            surface_m2=surface_m2(mesh),
-            cells=count_cells(grids),
-            seconds=dict(zip(STAGES, seconds, strict=True)),
-            settings=settings.model_dump(mode="json"),
-        )
-        report.write(folder / "report.json")
-        progress("Writing", 1, 1)
-    return report

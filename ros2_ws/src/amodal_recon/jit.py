@@ -1,17 +1,16 @@
-"""How kernels are compiled, cached and spread over threads."""
+"""How kernels are compiled, and spread over threads."""
 
-import hashlib
 import os
-import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from amodal_recon.kernel_cache import KernelCache
 
 Array = NDArray[Any]
 Vector = tuple[Any, Any, Any]
@@ -25,43 +24,24 @@ i32, i64, u16, u32, u64 = (
     cast(_Cast, kind) for kind in (np.int32, np.int64, np.uint16, np.uint32, np.uint64)
 )
 
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "amodal_recon"
-_SOURCES = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from (amodal_recon[\w.]*) import (\w*)", re.MULTILINE)
 
-
-@cache
-def _digest(module: str) -> str:
-    """A hash of a module's source and of all of ours that it imports; empty if it is no module."""
-    path = _SOURCES.joinpath(*module.split(".")).with_suffix(".py")
-    if not path.is_file():
-        return ""
-    source = path.read_text("utf-8")
-    imported = [_digest(a) or _digest(f"{a}.{b}") for a, b in _IMPORT.findall(source)]
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
-
-
-def _compile(function: Function, **options: Any) -> Function:
-    # Numba misses edits to a callee in another file, so each state of the source has its folder.
-    theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(theirs or _CACHE) / _digest(function.__module__))
-    try:
-        return numba.njit(
-            function,
-            nogil=True,
-            error_model="numpy",
-            fastmath={"contract", "reassoc", "arcp", "nsz"},  # NaN and infinity keep their meaning
-            no_cfunc_wrapper=True,
-            _nrt=False,  # no atomic reference counts in inner loops; callers allocate instead
-            **options,
-        )
-    finally:
-        numba.config.CACHE_DIR = theirs
+def _compile(function: Function, **options: Any) -> Any:
+    return numba.njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"contract", "reassoc", "arcp", "nsz"},  # NaN and infinity keep their meaning
+        no_cfunc_wrapper=True,
+        _nrt=False,  # no atomic reference counts in inner loops; callers allocate instead
+        **options,
+    )
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and cannot allocate arrays."""
-    return _compile(function, cache=True)
+    compiled = _compile(function)
+    compiled._cache = KernelCache(function)
+    return compiled
 
 
 def inline(function: Function) -> Function:

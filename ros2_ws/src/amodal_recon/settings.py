@@ -1,15 +1,15 @@
 """Every setting, defined once. Command options, YAML files and the reference come from here."""
 
 import difflib
+import re
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from amodal_recon.errors import InputError
+from amodal_recon.yaml_files import read_yaml
 
-COMPLETERS = ("compact", "volfill", "volfill-small", "none")
 MAX_VIEWS, MAX_FRAMES = 40, 600  # of a scene, and of a moving one
 Model = TypeVar("Model", bound="Checked")
 
@@ -17,13 +17,24 @@ Model = TypeVar("Model", bound="Checked")
 class Checked(BaseModel):
     """Raises InputError for a wrong name or value."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     def __init__(self, **values: Any) -> None:
         try:
-            super().__init__(**values)
+            super().__init__(**{name: self._tidied(name, each) for name, each in values.items()})
         except ValidationError as error:
             raise InputError(self._explain(error.errors()[0])) from None
+
+    @classmethod
+    def _tidied(cls, name: str, value: Any) -> Any:
+        """A choice may be in any case, and a number may have a decimal comma."""
+        if not (isinstance(value, str) and name in cls.model_fields):
+            return value
+        kinds = get_args(kind := cls.model_fields[name].annotation) or (kind,)
+        if float in kinds and re.fullmatch(r"0,\d+|\d+,\d\d?", value):  # 1,000 could be either
+            return value.replace(",", ".")
+        choices = {each.replace("-", "_"): each for each in kinds if isinstance(each, str)}
+        return choices.get(value.lower().replace("-", "_"), value)
 
     @classmethod
     def _explain(cls, error: Any) -> str:
@@ -47,9 +58,7 @@ class Checked(BaseModel):
     @classmethod
     def from_file(cls: type[Model], path: str | Path, **overrides: Any) -> Model:
         """Settings from a YAML file of `name: value` lines."""
-        values = read_yaml(Path(path))
-        named = {str(name).lower().replace("-", "_"): value for name, value in values.items()}
-        return cls(**{**named, **overrides})
+        return cls(**{**read_yaml(Path(path)), **overrides})
 
 
 class Settings(Checked):
@@ -208,10 +217,9 @@ class Settings(Checked):
                 values[name] = values[name].translate(str.maketrans("[],", "   ")).split()
         if isinstance(values.get("transforms"), str):
             values["transforms"] = values["transforms"].split(",")
-        for name, words in (("poses", ("static", "icp")), ("completer", COMPLETERS)):
-            if values.get(name) is not None:
-                text = str(values[name])
-                values[name] = text.lower() if text.lower() in words else text
+        if values.get("poses") is not None:
+            text = str(values["poses"])
+            values["poses"] = text.lower() if text.lower() in ("static", "icp") else text
         for name in ("world_frame", "base_frame", "sensor_frame"):
             if isinstance(values.get(name), str):
                 values[name] = values[name].lstrip("/")
@@ -287,9 +295,6 @@ class FitSettings(Checked):
     )
 
     def __init__(self, **values: Any) -> None:
-        for name in ("kind", "preset", "objective"):
-            if isinstance(values.get(name), str):
-                values[name] = values[name].lower().replace("_", "-")
         if isinstance(origin := values.get("sensor_origin"), str):
             values["sensor_origin"] = origin.replace(",", " ").split()
         super().__init__(**values)
@@ -315,12 +320,6 @@ class _SplatSettings(Settings):
     splats: int = Field(
         default=200_000, ge=1000, le=10_000_000, description="About how many to start with."
     )
-
-    def __init__(self, **values: Any) -> None:
-        for name in ("priors", "point_maps", "paths"):
-            if isinstance(values.get(name), str):
-                values[name] = values[name].lower()
-        super().__init__(**values)
 
     @classmethod
     def own_names(cls) -> list[str]:
@@ -380,15 +379,3 @@ class VideoSettings(_SplatSettings):
         default=True, description="Warp the moving points of one frame only, not of all."
     )
     masked: bool = Field(default=True, description="Fit generated views only where the warp fails.")
-
-
-def read_yaml(path: Path) -> dict[Any, Any]:
-    try:
-        values = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict | None):
-        raise InputError(f"{path} should hold `name: value` lines.")
-    return values or {}

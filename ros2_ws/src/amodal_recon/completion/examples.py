@@ -12,6 +12,7 @@ from amodal_recon.mapping.fusion import fuse
 from amodal_recon.mapping.volume import Volume
 from amodal_recon.settings import Settings
 from amodal_recon.simulation.outings import Places, camera_run, lidar_run
+from amodal_recon.simulation.shapes import pick
 
 RUNS_PER_PLACE = 8
 
@@ -31,7 +32,7 @@ def examples(places: Places, seed: Sequence[int]) -> Iterator[Example]:
         kind, voxel_m = rng.random(), 0.05
         if kind < (0.7 if outdoors else 0.09):
             voxel_m, frames = (
-                rng.choice([0.1, 0.1 if outdoors else 0.05, 0.05]),
+                pick(rng, 0.1, 0.1 if outdoors else 0.05, 0.05),
                 lidar_run(flat, rng),
             )
         else:

@@ -164,6 +164,7 @@ def fit(
         loss.backward()
         if worker.count > 1:
             for parameter in network.parameters():
+                assert parameter.grad is not None
                 distributed.all_reduce(parameter.grad)
         optimiser.step(stage.rate * min(step / 50, 1, (steps + 1 - step) / (0.7 * steps)), step)
         facts["steps"] = step

@@ -10,7 +10,7 @@ from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.mapping.band import FREE, OCCUPIED
 from amodal_recon.mapping.grids import Grids
-from amodal_recon.settings import read_yaml
+from amodal_recon.yaml_files import read_yaml
 
 
 def write_grids(grids: Grids, folder: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from amodal_recon.errors import InputError
@@ -17,7 +18,7 @@ from amodal_recon.priors.checkpoints import download, read_checkpoint, require
 FOR_FEATURES, FOR_DEPTH = "moge-2-vitl", "moge-2-vitl-normal"
 PATCH, LONGEST = 14, 518  # pixels
 INSTALL = (
-    "pip install pillow git+https://github.com/microsoft/MoGe.git, or use another completer, "
+    "pip install git+https://github.com/microsoft/MoGe.git, or use another completer, "
     "with a depth image."
 )
 
@@ -30,8 +31,6 @@ def feature_shape(height: int, width: int, longest: int = LONGEST) -> tuple[int,
 
 def encode(encoder: Any, rgb: Array, longest: int = LONGEST) -> Tensor:
     """(patches, channels), row by row."""
-    from PIL import Image
-
     height, width = feature_shape(rgb.shape[0], rgb.shape[1], longest)
     resized = np.array(Image.fromarray(rgb).resize((width, height), Image.Resampling.BICUBIC))
     image = torch.from_numpy(resized).to(encoder.image_mean).permute(2, 0, 1)[None] / 255
@@ -42,7 +41,7 @@ class Moge:
     """Each of its two models is read from `folder`/NAME/model.pt, or else from the hub."""
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
-        require("MoGe-2, which volfill runs on,", INSTALL, "moge", "PIL")
+        require("MoGe-2, which volfill runs on,", INSTALL, "moge")
         self._folder, self._device = folder, device
         self._last: tuple[Array, tuple[Array, Camera]] | None = None
 

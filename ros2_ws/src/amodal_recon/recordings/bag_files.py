@@ -22,6 +22,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from amodal_recon.errors import InputError
+from amodal_recon.recordings.paths import natural_order
 from amodal_recon.sensors.headers import Message
 from amodal_recon.sensors.streams import Topic
 from amodal_recon.sensors.tally import Tally
@@ -43,12 +44,6 @@ class _File(Protocol):
     span_s: tuple[float, float]
 
     def read(self, topics: Collection[str]) -> Iterator[Raw]: ...
-
-
-def natural_order(path: Path) -> list[Any]:
-    """Sorts 2 before 10."""
-    parts = re.split(r"(\d+(?:\.\d+)?)", path.stem)
-    return [float(part) if i % 2 else part.lower() for i, part in enumerate(parts)]
 
 
 def bag_paths(path: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Settles where a bag's poses come from: tf, odometry, a file, kiss-icp, or standing still."""
+"""Settles where a bag's poses come from: tf, odometry, a file, ICP, or standing still."""
 
 from contextlib import suppress
 
@@ -120,7 +120,7 @@ class BagPoses:
             self._streams.sort(key=lambda stream: stream is not clouds[0])
             self.odometry = LidarOdometry(self._settings.threads or default_threads())
             buffer.set_series((ICP, clouds[0].frame), self.odometry.series)
-            self.source, self.needs_levelling = "lidar odometry (kiss-icp)", True
+            self.source, self.needs_levelling = self.odometry.name, True
             return ICP
         if not asked and not tree.knows(sensor):
             icp = "" if self._streams[0].kind in s.IMAGES else "--poses icp to estimate them, "

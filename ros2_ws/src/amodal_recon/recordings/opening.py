@@ -10,8 +10,10 @@ from typing import TypeVar
 from amodal_recon.errors import InputError
 from amodal_recon.recordings.bag_files import BagFiles, bag_paths
 from amodal_recon.recordings.bags import Bag
-from amodal_recon.recordings.folders import LidarFolder, RgbdFolder, find_file, scan_files
+from amodal_recon.recordings.lidar_folder import LidarFolder, scan_files
+from amodal_recon.recordings.paths import find_file
 from amodal_recon.recordings.recording import Recording
+from amodal_recon.recordings.rgbd_folder import RgbdFolder
 from amodal_recon.sensors.tally import Tally
 from amodal_recon.settings import Settings
 

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
-from amodal_recon.recordings.bag_files import natural_order
+from amodal_recon.recordings.paths import natural_order
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".tif", ".tiff", ".bmp")
 FORMATS = ("JPEG", "PNG", "HEIF", "WEBP", "TIFF", "BMP")

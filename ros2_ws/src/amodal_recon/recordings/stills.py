@@ -10,8 +10,9 @@ from amodal_recon.geometry import poses
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.recordings import tables
-from amodal_recon.recordings.folders import TUM_METRES_PER_UNIT, bytes_of, find_file
+from amodal_recon.recordings.paths import bytes_of, find_camera, find_file
 from amodal_recon.recordings.recording import FROM_FILE, STATIC, Recording
+from amodal_recon.recordings.rgbd_folder import TUM_METRES_PER_UNIT
 from amodal_recon.sensors.calibration import Calibration, read_calibration
 from amodal_recon.sensors.frames import ColourFrame, ColourView, DepthFrame, Frame
 from amodal_recon.sensors.images import as_depth, decompress, decompress_colour
@@ -29,13 +30,12 @@ class Still(Recording):
         self.estimator: Estimator | None = None  # for an image without depth
         self._rgb = self._decode(image, decompress_colour)
         self._values = self._decode(depth, decompress) if depth else None
-        folders = (depth or image).absolute().parents
-        found = (find_file(folder, "camera.yaml", "camera.yml") for folder in list(folders)[:2])
-        camera = settings.camera or next(filter(None, found), None)
+        folders = (depth or image).absolute().parents[:2]
+        camera = settings.camera or find_camera(*folders)
         self._calibration = read_calibration(camera) if camera else None
         if depth and not camera:
             raise InputError(f"There is no camera.yaml beside {depth}: give --camera FILE.yaml.")
-        self._is_tum = any(find_file(folder, "depth.txt") for folder in list(folders)[:2])
+        self._is_tum = any(find_file(folder, "depth.txt") for folder in folders)
         self._pose: Array | None = None
         self.survey.poses = "none: the view was levelled"
         if settings.poses not in (None, STATIC):

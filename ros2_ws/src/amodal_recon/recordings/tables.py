@@ -11,23 +11,29 @@ from amodal_recon.jit import Array
 from amodal_recon.sensors.transforms import PoseSeries
 
 POSE_TOLERANCE_S = 0.02  # the customary limit for matching the rows of TUM lists
+MAX_BYTES = 1 << 30
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _FIRST_CELL = re.compile(rf"""["']?({_NUMBER})["']?(?:$|\s*[,;|\s]\s*)""")
 _FILE = re.compile(r"""["']?([^,;|\t"']+?\.(?:png|jpe?g|tiff?|pgm|bin|pcd|ply))(?![\w.])""", re.I)
 _ORDER = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
 
-def _rows(path: Path) -> tuple[str, list[tuple[int, str]]]:
-    """The last line before the data, and the data's lines with their numbers."""
+def _lines(path: Path) -> list[str]:
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a table.")
+        return path.read_text("utf-8-sig").splitlines()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as that.") from None
+
+
+def _rows(path: Path) -> tuple[str, list[tuple[int, str]]]:
+    """The last line before the data, and the data's lines with their numbers."""
     header = ""
     rows: list[tuple[int, str]] = []
-    for number, line in enumerate((line.strip(" \t,;|\xa0") for line in lines), 1):
+    for number, line in enumerate((line.strip(" \t,;|\xa0") for line in _lines(path)), 1):
         if line and not rows and (line[0] in "#%" or not _is_data(line)):
             header = line
         elif line and not line.startswith(("#", header or "#")):
@@ -76,6 +82,17 @@ def read_numbers(path: Path) -> Array:
         except ValueError:
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not all numbers.") from None
     return np.array(table)
+
+
+def read_labelled(path: Path, label: str, count: int) -> Array | None:
+    """The numbers of the `label: ...` row, as in KITTI's calib.txt."""
+    for line in _lines(path):
+        if found := re.match(rf"\W*{label}\b[^\w.-]*(.*?)[\s,;|]*$", line, re.IGNORECASE):
+            try:
+                return np.array(cells_of(found[1]), float).reshape(count)
+            except ValueError:
+                raise InputError(f"{label} in {path} needs {count} numbers.") from None
+    return None
 
 
 def read_list(path: Path) -> tuple[Array, list[Path]]:

@@ -11,7 +11,7 @@ import numpy as np
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.recordings import tables
-from amodal_recon.recordings.folders import find_file
+from amodal_recon.recordings.paths import find_file
 from amodal_recon.recordings.photos import LEAST_SIDE, Photo, photo_files, read_photo, shrunk_size
 from amodal_recon.settings import MAX_FRAMES, VideoSettings
 

@@ -8,8 +8,8 @@ import numpy as np
 from amodal_recon.errors import InputError
 from amodal_recon.priors.views import View
 from amodal_recon.progress import Progress
-from amodal_recon.recordings.folders import find_file
 from amodal_recon.recordings.opening import is_recording, open_recording
+from amodal_recon.recordings.paths import find_file
 from amodal_recon.recordings.recording import STATIC
 from amodal_recon.recordings.videos import Pace, read_masks, read_shots
 from amodal_recon.scene_pipeline.runs import Run, read_all

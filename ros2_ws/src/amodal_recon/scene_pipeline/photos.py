@@ -20,8 +20,8 @@ from amodal_recon.priors.overlap import check_geometry
 from amodal_recon.priors.stereo import with_stereo_depth
 from amodal_recon.priors.views import View
 from amodal_recon.progress import Progress
-from amodal_recon.recordings.folders import find_file
 from amodal_recon.recordings.opening import is_recording, open_recording
+from amodal_recon.recordings.paths import find_file
 from amodal_recon.recordings.photos import Photo, photo_files, read_photo
 from amodal_recon.scene_pipeline.building import Build
 from amodal_recon.scene_pipeline.runs import Run, read_all

@@ -13,7 +13,8 @@ from amodal_recon.errors import InputError
 from amodal_recon.geometry.cameras import Camera
 from amodal_recon.jit import Array
 from amodal_recon.sensors.headers import Message
-from amodal_recon.settings import read_yaml
+from amodal_recon.sensors.images import check_size
+from amodal_recon.yaml_files import read_yaml
 
 FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4")
 
@@ -57,6 +58,7 @@ def _checked(width: int, height: int, matrix: Any, distortion: Any, model: str) 
     sound = 0.05 * width < fx < 100 * width and 0.05 * height < fy < 100 * height
     if not (sound and -width < cx < 2 * width and -height < cy < 2 * height):
         raise InputError("the calibration is zeroed or absurd: give a real one with --camera.")
+    check_size(width, height)
     if not np.isfinite(coefficients).all():
         raise InputError("the distortion is not finite: give a real calibration with --camera.")
     fisheye = model.lower() in FISHEYE_MODELS and bool(coefficients)
@@ -78,7 +80,7 @@ def from_camera_info(info: Message, rectified: bool) -> Calibration:
 
 
 def read_calibration(path: Path) -> Calibration:
-    values = {str(name).lower(): value for name, value in read_yaml(path).items()}
+    values = read_yaml(path)
     try:
         return _checked(
             int(values["image_width"]),
@@ -89,7 +91,7 @@ def read_calibration(path: Path) -> Calibration:
         )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
         raise InputError(
             f"{path} is not ROS calibration YAML: it needs image_width, image_height, and a "
             "camera_matrix with nine numbers under data."

@@ -1,9 +1,11 @@
 """Image and CompressedImage messages, and image files, as depth or colour arrays."""
 
 import struct
+from io import BytesIO
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
@@ -14,6 +16,8 @@ from amodal_recon.sensors.rvl import decode_rvl
 MAX_SIDE = 8192  # pixels
 DEPTH_TYPES = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 _PNG = b"\x89PNG\r\n\x1a\n"
+_FORMATS = "PNG", "JPEG", "PPM", "BMP", "TIFF", "WEBP"
+_DAMAGED = "the image is damaged, or is not a PNG, JPEG or TIFF."
 # Channels, and OpenCV's conversion. It names a Bayer pattern by its second row and column.
 _COLOURS: dict[str, tuple[int, int | None]] = {
     "rgb": (3, None),
@@ -49,13 +53,13 @@ def is_colour(message: Message) -> bool:
     return any(word in encoding_of(message) for word in ("rgb", "bgr", "yu", "bayer", "jpeg"))
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
         raise InputError(f"the image is {width} x {height}; sides must be 1 to {MAX_SIDE} pixels.")
 
 
 def _pixels(message: Message, kind: str, channels: int, rows: int) -> Array:
-    _check_size(message.width, message.height)
+    check_size(message.width, message.height)
     dtype = np.dtype(kind).newbyteorder(">" if message.is_bigendian else "<")
     data, packed = np.frombuffer(message.data, np.uint8), message.width * channels * dtype.itemsize
     step = message.step if packed <= message.step <= len(data) // rows else packed
@@ -67,18 +71,22 @@ def _pixels(message: Message, kind: str, channels: int, rows: int) -> Array:
 
 
 def decompress(data: Array, flags: int = cv2.IMREAD_UNCHANGED) -> Array:
-    """The image in a PNG's or JPEG's bytes."""
-    if len(data) >= 24 and data[:8].tobytes() == _PNG:
-        _check_size(*struct.unpack_from(">II", data.data, 16))
-        if b"IEND" not in data[-64:].tobytes():
-            raise InputError("the image is cut short.")
+    """The image in a file's bytes. OpenCV cannot tell the size before it has made room for it."""
+    try:
+        size = Image.open(BytesIO(data.data), formats=_FORMATS).size
+    except Image.DecompressionBombError:
+        raise InputError(f"the image is over {MAX_SIDE} pixels a side.") from None
+    except (OSError, ValueError):
+        raise InputError(_DAMAGED) from None
+    check_size(*size)
+    if data[:8].tobytes() == _PNG and b"IEND" not in data[-64:].tobytes():
+        raise InputError("the image is cut short.")
     try:
         image = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error:
         image = None
     if image is None:
-        raise InputError("the image is damaged, or is not a PNG or JPEG.")
-    _check_size(image.shape[1], image.shape[0])
+        raise InputError(_DAMAGED)
     return image
 
 
@@ -92,6 +100,8 @@ def decode_colour(message: Message) -> Array:
     family = encoding.removesuffix("16").removesuffix("8")
     if hasattr(message, "format"):
         data = np.frombuffer(message.data, np.uint8)
+        if "compressed rgb" in message.format.lower():  # its encoder took red for blue
+            return decompress(data, cv2.IMREAD_COLOR)
         if not family.startswith("bayer"):
             return decompress_colour(data)
         pixels = decompress(data, cv2.IMREAD_GRAYSCALE)
@@ -117,13 +127,13 @@ def decode_depth(message: Message) -> Array:
             raise InputError(f"{encoding!r} is not a depth encoding (16UC1, mono16 or 32FC1).")
         return _pixels(message, DEPTH_TYPES[encoding], 1, message.height)
     data = np.frombuffer(message.data, np.uint8)
-    if "compresseddepth" not in message.format.lower():
+    if "compresseddepth" not in message.format.lower() and data[12:20].tobytes() != _PNG:
         return decompress(data)
     if len(data) < 20:
         raise InputError("the image is cut short.")
     a, b, width, height = struct.unpack_from("<ffII", data.data, 4)
     if "rvl" in message.format.lower():
-        _check_size(width, height)
+        check_size(width, height)
         values = decode_rvl(data[20:], width, height)
     else:
         values = decompress(data[12:])

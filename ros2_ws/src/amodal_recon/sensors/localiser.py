@@ -50,6 +50,11 @@ class Localiser:
 
     def correct(self, frame: Frame) -> Jump | None:
         """Take a frame from `fixed` to the world. Returns the jump that precedes it, if any."""
+        if self.fixed.endswith("_ned"):  # REP 103
+            raise InputError(
+                f"'{self.fixed}' has z down, and a map needs it up: add --transforms "
+                f"'odom {self.fixed} 0 0 0 1.5708 0 3.14159'."
+            )
         above = self._settings.world_frame or self.buffer.nearest("map", self.fixed)
         # A slower sensor's frames must not take the map back to before a jump.
         robot, self._newest_s = frame.pose[:3, 3], max(self._newest_s, frame.stamp_s)

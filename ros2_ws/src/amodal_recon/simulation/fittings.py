@@ -5,13 +5,13 @@ from numpy.random import Generator
 
 from amodal_recon.simulation import furniture as f
 from amodal_recon.simulation.furniture import across, paint
-from amodal_recon.simulation.shapes import Shape
+from amodal_recon.simulation.shapes import Shape, pick
 
 
 def _litter(shape: Shape, rng: Generator, width: float, depth: float, z: float) -> None:
     for _ in range(rng.poisson(rng.uniform(3, 14) * width * depth)):
         x, y = rng.uniform(-0.42, 0.42, 2) * (width, depth)
-        shape.place(f.trinket(rng, rng.choice([0.08, 0.15, 0.3])), x, y, z, rng.uniform(0, 6))
+        shape.place(f.trinket(rng, pick(rng, 0.08, 0.15, 0.3)), x, y, z, rng.uniform(0, 6))
 
 
 def busy_desk(rng: Generator) -> Shape:
@@ -60,13 +60,13 @@ def pile(rng: Generator) -> Shape:
 
 def pier(rng: Generator) -> Shape:
     """A pillar, a duct or a chimney breast."""
-    width, depth = rng.uniform((0.15, 0.1), (rng.choice([0.5, 1.6]), 0.65))
+    width, depth = rng.uniform((0.15, 0.1), (pick(rng, 0.5, 1.6), 0.65))
     return Shape((0.9, 0.88, 0.82)).box(across(width), across(depth), (0, 2.7))
 
 
 def screen(rng: Generator) -> Shape:
     """A partition or a whiteboard on feet."""
-    width, lift, height = rng.uniform(0.8, 1.8), rng.choice([0.03, 0.7]), rng.uniform(1.2, 1.9)
+    width, lift, height = rng.uniform(0.8, 1.8), pick(rng, 0.03, 0.7), rng.uniform(1.2, 1.9)
     shape = Shape(paint(rng)).box(across(width), across(0.04), (lift, height))
     for x in across(width):
         shape.post(x, 0, 0.04, (0, height)).box((x - 0.02, x + 0.02), across(0.45), (0, 0.05))
@@ -76,7 +76,7 @@ def screen(rng: Generator) -> Shape:
 def curtain(rng: Generator) -> Shape:
     shape, folds = Shape(paint(rng)), rng.integers(4, 16)
     x, y = (np.arange(folds + 1) - folds / 2) * 0.12, np.resize([-0.05, 0.05], folds + 1)
-    low = rng.choice([0.03, 0.8])
+    low = pick(rng, 0.03, 0.8)
     for a, b in zip(zip(x, y, strict=True), zip(x[1:], y[1:], strict=True), strict=False):
         shape.quad([(*a, low), (*b, low), (*b, 2.3), (*a, 2.3)])
     return shape
@@ -100,7 +100,7 @@ def bath(rng: Generator) -> Shape:
 
 def basin(rng: Generator) -> Shape:
     """Or, if low, a toilet."""
-    height = rng.choice([0.42, 0.85])
+    height = pick(rng, 0.42, 0.85)
     shape = Shape(paint(rng)).turned(0, 0, [(0.1, 0), (0.1, height - 0.2), (0.24, height)])
     return shape.box(across(0.42), (0.15, 0.32), (height - 0.1, 0.85))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from amodal_recon.simulation.shapes import Shape, Span
+from amodal_recon.simulation.shapes import Shape, Span, pick
 
 Maker = Callable[[Generator], Shape]
 # For each kind of room: what stands along its walls, and what stands in the open.
@@ -41,7 +41,7 @@ def trinket(rng: Generator, tallest: float = 0.4) -> Shape:
 
 
 def clutter(shape: Shape, rng: Generator, x: Span, y: Span, z: float, tallest: float = 0.4) -> None:
-    for _ in range(rng.poisson(rng.choice([0.3, 3, 8]) * (x[1] - x[0]) * max(y[1] - y[0], 0.4))):
+    for _ in range(rng.poisson(pick(rng, 0.3, 3, 8) * (x[1] - x[0]) * max(y[1] - y[0], 0.4))):
         at = rng.uniform(x[0] + 0.08, x[1] - 0.08), rng.uniform(y[0] + 0.06, y[1] - 0.06)
         shape.place(trinket(rng, tallest), *at, z, rng.normal(0, 0.5))
 
@@ -159,8 +159,8 @@ def desk(rng: Generator) -> Shape:
     clutter(shape, rng, across(width), across(depth), height, 0.3)
     for side in (-1, 1):
         if rng.random() < 0.35:  # drawers or a computer
-            x, half = side * (width / 2 - 0.28), rng.choice([0.1, 0.21])
-            shape.box((x - half, x + half), across(depth - 0.15), (0, u(0.42, 0.66)))
+            at, half = side * (width / 2 - 0.28), pick(rng, 0.1, 0.21)
+            shape.box((at - half, at + half), across(depth - 0.15), (0, u(0.42, 0.66)))
     if rng.random() < 0.8:
         seat = office_chair(rng) if rng.random() < 0.75 else chair(rng)
         if rng.random() < 0.25:
@@ -190,7 +190,7 @@ def low_table(rng: Generator) -> Shape:
 def cabinet(rng: Generator) -> Shape:
     u, shape = rng.uniform, Shape(paint(rng))
     width, depth = u(0.35, 0.9) if rng.random() < 0.6 else u(0.9, 1.8), u(0.35, 0.8)
-    height, lift = u(0.4, 1.2), rng.choice([0, 0, 0, 0.05, 0.15])
+    height, lift = u(0.4, 1.2), pick(rng, 0, 0, 0, 0.05, 0.15)
     shape.box(across(width), across(depth), (lift, height))
     if lift:
         legs(shape, width - 0.04, depth - 0.04, lift, 0.04)
@@ -242,7 +242,7 @@ def counter(rng: Generator) -> Shape:
 def sofa(rng: Generator) -> Shape:
     u, shape = rng.uniform, Shape(paint(rng))
     width, depth = u(0.7, 1) if rng.random() < 0.35 else u(1.4, 2.4), u(0.75, 1)
-    lift, seat, arm, back = rng.choice([0, 0.06, 0.15]), u(0.38, 0.48), u(0.08, 0.22), u(0.18, 0.28)
+    lift, seat, arm, back = pick(rng, 0, 0.06, 0.15), u(0.38, 0.48), u(0.08, 0.22), u(0.18, 0.28)
     shape.box(across(width - 2 * arm), (-depth / 2, depth / 2 - back), (lift, seat))
     shape.box(across(width), (depth / 2 - back, depth / 2), (lift, u(0.7, 1)), u(0, 0.06))
     rest = u(0.52, 0.68)
@@ -255,7 +255,7 @@ def sofa(rng: Generator) -> Shape:
 
 def bed(rng: Generator) -> Shape:
     u, shape = rng.uniform, Shape(paint(rng))
-    width, lift, top = u(0.9, 1.8), rng.choice([0, 0.1, 0.22]), u(0.4, 0.62)
+    width, lift, top = u(0.9, 1.8), pick(rng, 0, 0.1, 0.22), u(0.4, 0.62)
     shape.box(across(width), (1, 1.06), (0, u(0.7, 1.2)))
     if lift:
         legs(shape, width, 2, lift, 0.06)

@@ -14,7 +14,7 @@ from amodal_recon.simulation.devices import DepthCamera, Lidar
 from amodal_recon.simulation.flats import Flat
 from amodal_recon.simulation.homes import make_home
 from amodal_recon.simulation.rooms import make_flat
-from amodal_recon.simulation.shapes import Shape
+from amodal_recon.simulation.shapes import Shape, pick
 from amodal_recon.simulation.streets import make_street
 
 # The first word of a seed, which keeps apart the places used for each purpose.
@@ -48,15 +48,15 @@ class Places:
 
 
 def any_camera(rng: Generator, width: int = 160, colour: bool = False) -> DepthCamera:
-    u, view_deg = rng.uniform, rng.choice([55, 58, 62, 70, 87])
+    u, view_deg = rng.uniform, pick(rng, 55, 58, 62, 70, 87)
     return DepthCamera(
         Camera.with_view(width, round(width * (0.75 if view_deg < 80 else 0.58)), view_deg),
         noise_per_m=u(0.0005, 0.004),
         holes=u(0.001, 0.35) ** 2,
-        pose_error_m=u(0, rng.choice([0.015, 0.06])),
+        pose_error_m=u(0, pick(rng, 0.015, 0.06)),
         range_m=(u(0.3, 0.55), u(3.5, 7)),
         colour=colour,
-        dark=rng.choice([0, u(0, 0.2)]),
+        dark=pick(rng, 0, u(0, 0.2)),
         warp=u(0, 0.008),
     )
 
@@ -95,7 +95,7 @@ def camera_run(
     spot, yaw, pitch = viewpoint(flat, rng, on_robot)
     turn, laser_m = rng.normal(0, 0.25 if on_robot else 0.45), rng.uniform(0.15, 0.35)
     for _ in range(count):
-        roll = rng.normal(0, 0.01 if on_robot else rng.choice([0.05, 0.05, 0.4]))
+        roll = rng.normal(0, 0.01 if on_robot else pick(rng, 0.05, 0.05, 0.4))
         yield device.look(flat.scene, poses.from_angles(spot, yaw, pitch, roll), rng)
         if with_laser:
             low = poses.from_angles((*spot[:2], flat.floor_z(spot[0]) + laser_m), yaw)

@@ -122,3 +122,7 @@ def read_meshes(folder: Path, are_rooms: bool = False) -> list[Array]:
             raise InputError(f"{file} is over {largest_m:g} units across: it must be in metres.")
         meshes.append(triangles if are_rooms else triangles - [*(low + high)[:2] / 2, low[2]])
     return meshes
+
+
+def pick(rng: np.random.Generator, *options: float) -> float:
+    return options[rng.integers(len(options))]

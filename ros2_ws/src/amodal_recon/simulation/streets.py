@@ -9,7 +9,7 @@ from amodal_recon.simulation import furniture
 from amodal_recon.simulation.fittings import pile
 from amodal_recon.simulation.flats import Flat, Furnisher
 from amodal_recon.simulation.furniture import across, paint
-from amodal_recon.simulation.shapes import Shape
+from amodal_recon.simulation.shapes import Shape, pick
 
 BEYOND_M = 25
 
@@ -44,14 +44,14 @@ def bush(rng: Generator) -> Shape:
 
 
 def pole(rng: Generator) -> Shape:
-    return Shape().post(0, 0, rng.uniform(0.05, 0.2), (0, rng.choice([0.9, 2.5, 5])))
+    return Shape().post(0, 0, rng.uniform(0.05, 0.2), (0, pick(rng, 0.9, 2.5, 5)))
 
 
 def fence(rng: Generator) -> Shape:
     shape, length, height = Shape(paint(rng)), rng.uniform(2, 9), rng.uniform(0.4, 2)
     if rng.random() < 0.55:
         return shape.box(across(length), across(rng.uniform(0.05, 0.6)), (0, height))
-    for x in np.arange(-length / 2, length / 2, rng.choice([0.2, 1.5])):
+    for x in np.arange(-length / 2, length / 2, pick(rng, 0.2, 1.5)):
         shape.post(x, 0, 0.05, (0, height))
     return shape.box(across(length), across(0.04), (height - 0.05, height))
 
@@ -67,7 +67,7 @@ def make_street(seed: int | Sequence[int]) -> Flat:
     size_m, slope = rng.uniform((20, 16), (32, 26)), rng.normal(0, 0.02)
     area = np.array([(0, 0), size_m])
     flat, x = Flat(Shape(), size_m, area[None], slope), (-BEYOND_M, size_m[0] + BEYOND_M)
-    road, kerb = size_m[1] / 2 + np.array(across(rng.uniform(5, 10))), rng.choice([0, 0.06, 0.12])
+    road, kerb = size_m[1] / 2 + np.array(across(rng.uniform(5, 10))), pick(rng, 0, 0.06, 0.12)
     ys = -BEYOND_M, road[0], road[0], road[1], road[1], size_m[1] + BEYOND_M
     zs = kerb, kerb, 0, 0, kerb, kerb
     for i in range(5):

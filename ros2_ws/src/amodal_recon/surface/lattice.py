@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from amodal_recon.accelerator import best_device
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.geometry.vectors import add, dot, floor, put, row, sub
 from amodal_recon.jit import Array, Item, Result, for_each, kernel, plain
@@ -32,7 +31,7 @@ class Lattice(nn.Module):
     def __init__(self, index: Array, values: Tensor) -> None:
         super().__init__()
         self.values = nn.Parameter(values)
-        self._index = torch.from_numpy(index.ravel()).to(values.device)
+        self._index = torch.from_numpy(index.ravel())
         strides = np.array(index.strides) // index.itemsize
         self._strides = values.new_tensor(strides.tolist())
         self._corners = self._index.new_tensor(np.indices((2, 2, 2)).reshape(3, 8).T @ strides)
@@ -58,7 +57,8 @@ def _between(pair: Tensor, share: Tensor) -> Tensor:
 
 
 class Tile:
-    """Fits samples of a surface, whose normals face the side that was seen."""
+    """Fits samples of a surface, whose normals face the side that was seen. It is too small to
+    gain from a GPU."""
 
     scales = Scales(spread=0.3, temperature=1.0, robust_share=0.1, sideways=0.02, cube=25.0)
     check_every, worst_misfit = STEPS // 2, 0.5
@@ -73,7 +73,7 @@ class Tile:
         cells, sums = np.zeros((most, 3), np.int32), np.zeros((most, 2), np.float32)
         count = _blend_planes(plain(samples, np.float32), index, cells, sums)
         self._cells, self._first = cells[1:count], sums[1:count, 0] / sums[1:count, 1]
-        self.draws, values = Draws(seed, best_device()), np.r_[np.float32(0), self._first]
+        self.draws, values = Draws(seed, torch.device("cpu")), np.r_[np.float32(0), self._first]
         self._is_warm = earlier is not None
         if earlier:  # carry over what the last fit changed
             rows = number_cells(np.r_[self._cells + self._corner, earlier.cells])[1][count - 1 :]
@@ -81,14 +81,14 @@ class Tile:
             values[rows[kept] + 1] += (earlier.values - earlier.first_values)[kept]
         self.field = Lattice(index, self.draws.tensor(values))
         self._samples, self._batch = self.draws.tensor(samples), len(samples) // 2 + 16
-        self._lines = torch.from_numpy(_lines(index, self._cells)).to(self.draws.device)
+        self._lines = torch.from_numpy(_lines(index, self._cells))
         self._mean, self._square = (torch.zeros_like(self.field.values) for _ in range(2))
         self._count = 0
 
     def fit(self, settings: FitSettings) -> Nodes:
         """Raises Diverged."""
         fit(self, settings, (settings.steps or STEPS) // (1 + self._is_warm) or 1)
-        values = self.field.values.detach()[1:].cpu().numpy()
+        values = self.field.values.detach()[1:].numpy()
         return Nodes(self._cells + self._corner, values, self._first)
 
     def queries(self) -> tuple[Tensor, Tensor]:
@@ -121,8 +121,8 @@ class Tile:
     def pulled(self, points: Array) -> tuple[Array, Array]:
         """Those of some samples that the surface is near, moved onto it; and its normals there."""
         distances, gradients = self.field(self.draws.tensor(points - self._corner))
-        slopes, normals = (each.cpu().numpy() for each in slopes_and_normals(gradients))
-        steps = distances.cpu().numpy() / slopes
+        slopes, normals = (each.numpy() for each in slopes_and_normals(gradients))
+        steps = distances.numpy() / slopes
         near = (np.abs(steps) < 0.5) & (slopes > 0.3)
         return (points - steps[:, None] * normals)[near], normals[near]
 

@@ -74,7 +74,7 @@ class CompactNetwork(nn.Module):
         self.last_lines = _Lines(WIDTHS[1], SIDE >> 1)
         self.register_buffer("calibration", uncalibrated())
         self.head = nn.Conv2d(WIDTHS[0], 2 * LEVELS, 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, occupied: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
         """Windows (batch, y, x, z) to logits of surface, and of distance over truncation."""
@@ -102,4 +102,4 @@ def load_weights(path: Path) -> CompactNetwork:
         new = network.state_dict().items()
         state |= {name: value for name, value in new if "lines" in name or name == "calibration"}
     adopt(network, state, path)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

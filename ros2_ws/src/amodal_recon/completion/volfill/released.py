@@ -14,7 +14,7 @@ from amodal_recon.completion.weights import uncalibrated
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 from amodal_recon.priors.checkpoints import download, read_checkpoint
-from amodal_recon.settings import read_yaml
+from amodal_recon.yaml_files import read_yaml
 
 REPOSITORY = "TuanNgo/VolFill"
 FILES = ("inference.yaml", "latent_stats_16x.npy", "volfill_vae.pth", "volfill_dit.pth")
