@@ -69,13 +69,8 @@ def _summary(rig, samples, topic, sent):
 
 def drive(sensor, rooms=4, during=lambda rig, time_s: None, reliable=True, **parameters):
     """Through the building, with a post that appears each second. All three grids are followed."""
-    (hz, topic), waiting, latencies_s, samples, sent = (
-        SENSORS.get(sensor, SENSORS["lidar"]),
-        {},
-        [],
-        [],
-        0,
-    )
+    hz, topic = SENSORS.get(sensor, SENSORS["lidar"])
+    waiting, latencies_s, samples, sent = {}, [], [], 0
     first = list(building.drive(sensor, hz, 0, 0))
 
     def post_is_in(view, second):

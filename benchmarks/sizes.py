@@ -66,12 +66,8 @@ def _replayed(folder: Path, sensor: str, peer: str, duration_s: float, is_packed
 
 def camera(folder: Path, _data: Path) -> dict:
     """By seconds of 640 x 480 RGB-D at 30 Hz."""
-    return {
-        "JPEG and PNG": _warmed(
-            lambda s: _replayed(folder, "camera", "tsdf", s, True), (1, 20, 200)
-        ),
-        "raw": _replayed(folder, "camera", "tsdf", 20),
-    }
+    packed = _warmed(lambda s: _replayed(folder, "camera", "tsdf", s, True), (1, 20, 200))
+    return {"JPEG and PNG": packed, "raw": _replayed(folder, "camera", "tsdf", 20)}
 
 
 def lidar(folder: Path, _data: Path) -> dict:
@@ -174,11 +170,8 @@ def map(folder: Path, _data: Path) -> dict:
         path, made = building.write_map(folder / "volume", *rooms), {}
         found = {"load_volume": seconds(lambda: made.update(volume=api.load_volume(path)))}
         mapper, volume = api.Mapper(volume=made["volume"]), made["volume"]
-        points_m = np.random.default_rng(0).random((10_000, 3)) * (
-            9.6 * rooms[1],
-            9.6 * rooms[0],
-            2,
-        )
+        size_m = building.ROOM_M * rooms[1], building.ROOM_M * rooms[0], 2
+        points_m = np.random.default_rng(0).random((10_000, 3)) * size_m
         write_poses(np.c_[0, poses.to_rows(np.eye(4)[None])], folder / "trajectory.txt")
         completer = api.load_completer(mapper.settings)
         for name, call in {

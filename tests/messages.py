@@ -1,5 +1,9 @@
 """Real ROS messages and bag files, made with rosbags."""
 
+import struct
+from itertools import groupby
+
+import cv2
 import numpy as np
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
@@ -33,6 +37,26 @@ def image(pixels, encoding, frame="camera", time_s=0.0, padding=0, height=None):
 def compressed(data, form, frame="camera", time_s=0.0):
     data = np.frombuffer(data, np.uint8)
     return make("sensor_msgs/CompressedImage", header(frame, time_s), form, data)
+
+
+def png(pixels):
+    return cv2.imencode(".png", pixels)[1].tobytes()
+
+
+def rvl(pixels):
+    numbers, last = [], 0
+    runs = [list(run) for _, run in groupby(pixels.ravel().tolist(), bool)]
+    runs = [[]] * bool(runs[0][0]) + runs + [[]]
+    for zeros, values in zip(runs[::2], runs[1::2], strict=False):
+        numbers += [len(zeros), len(values)]
+        for value in values:
+            numbers.append(2 * (value - last) if value >= last else 2 * (last - value) - 1)
+            last = value
+    digits = ""
+    for octal in (f"{number:o}"[::-1] for number in numbers):
+        digits += "".join(f"{int(digit) + 8:x}" for digit in octal[:-1]) + octal[-1]
+    words = np.frombuffer(bytes.fromhex(digits + "0" * (-len(digits) % 8)), ">u4")
+    return struct.pack("<II", *pixels.shape[::-1]) + words.astype("<u4").tobytes()
 
 
 def camera_info(camera, frame="camera", distortion=(), model="plumb_bob"):

@@ -1,7 +1,6 @@
 import struct
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
 import cv2
 import numpy as np
@@ -13,30 +12,11 @@ from amodal_recon.geometry.cameras import Camera
 from amodal_recon.sensors.calibration import from_camera_info
 from amodal_recon.sensors.frames import NO_RETURN
 from amodal_recon.sensors.images import as_depth, decode_colour, decode_depth
+from messages import png, rvl
 
 RNG = np.random.default_rng(0)
 DEPTH = (RNG.integers(1, 65535, (12, 16)) * (RNG.random((12, 16)) < 0.7)).astype("u2")
 CAMERA = Camera(320, 240, 260, 262, 158, 121)
-
-
-def png(pixels):
-    return cv2.imencode(".png", pixels)[1].tobytes()
-
-
-def rvl(pixels):
-    numbers, last = [], 0
-    runs = [list(run) for _, run in groupby(pixels.ravel().tolist(), bool)]
-    runs = [[]] * bool(runs[0][0]) + runs + [[]]
-    for zeros, values in zip(runs[::2], runs[1::2], strict=False):
-        numbers += [len(zeros), len(values)]
-        for value in values:
-            numbers.append(2 * (value - last) if value >= last else 2 * (last - value) - 1)
-            last = value
-    digits = ""
-    for octal in (f"{number:o}"[::-1] for number in numbers):
-        digits += "".join(f"{int(digit) + 8:x}" for digit in octal[:-1]) + octal[-1]
-    words = np.frombuffer(bytes.fromhex(digits + "0" * (-len(digits) % 8)), ">u4")
-    return struct.pack("<II", *pixels.shape[::-1]) + words.astype("<u4").tobytes()
 
 
 DEPTH_MESSAGES = {
@@ -45,6 +25,7 @@ DEPTH_MESSAGES = {
     "big-endian": m.image(DEPTH.astype(">u2"), "16UC1"),
     "png": m.compressed(png(DEPTH), "16UC1; png compressed "),
     "unnamed codec": m.compressed(bytes(12) + png(DEPTH), "16UC1; compressedDepth"),
+    "no transport named": m.compressed(bytes(12) + png(DEPTH), "16UC1"),
     "rvl": m.compressed(bytes(12) + rvl(DEPTH), "16UC1; compressedDepth rvl"),
 }
 
@@ -91,6 +72,7 @@ def solid(*channels, kind="u1"):
         m.image(np.tile(np.array([[123, 91], [123, 175]], "u1"), (8, 4, 1)), "yuv422_yuy2"),
         m.image(np.array([[123] * 8] * 8 + [[91, 175] * 4] * 4, "u1"), "nv12", height=8),
         m.compressed(cv2.imencode(".jpg", solid(50, 100, 200))[1], "rgb8; jpeg compressed bgr8"),
+        m.compressed(cv2.imencode(".jpg", solid(200, 100, 50))[1], "rgb8; jpeg compressed rgb8"),
     ],
     ids=lambda message: getattr(message, "encoding", "jpeg"),
 )

@@ -1,5 +1,6 @@
 """Writing files so that they appear whole or not at all, and tensors with a format version."""
 
+import fcntl
 import json
 import math
 import os
@@ -7,8 +8,9 @@ import secrets
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
 
 READ_VALUES = 1 << 19
+ABANDONED_S = 10.0  # a younger scratch folder may be about to be claimed
 _unfinished: dict[Path, bool] = {}  # scratch folders, and whether each one's parent is new
 
 
@@ -27,10 +30,12 @@ _unfinished: dict[Path, bool] = {}  # scratch folders, and whether each one's pa
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files and folders move into `folder` only if the block succeeds."""
     scratch = folder / f".unfinished-{secrets.token_hex(6)}"
-    _unfinished[scratch] = not folder.exists()
+    _unfinished[scratch], held = not folder.exists(), ExitStack()
     try:
         try:
+            _sweep(folder)
             scratch.mkdir(parents=True)
+            held.enter_context(_claimed(scratch))
         except OSError as error:
             raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
         yield scratch
@@ -48,6 +53,30 @@ def staged(folder: Path) -> Iterator[Path]:
                 file.replace(folder / file.name)
     finally:
         _discard(scratch)
+        held.close()
+
+
+@contextmanager
+def _claimed(scratch: Path) -> Iterator[bool]:
+    """Whether no other process, living, has it. Some network drives cannot tell."""
+    handle, is_ours = os.open(scratch, os.O_RDONLY), False
+    with suppress(OSError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_ours = True
+    try:
+        yield is_ours
+    finally:
+        os.close(handle)
+
+
+def _sweep(folder: Path) -> None:
+    """Remove what killed runs left, which would fill a robot's disk in time."""
+    for scratch in folder.glob(".unfinished-" + "[0-9a-f]" * 12):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > ABANDONED_S:
+                with _claimed(scratch) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(scratch)
 
 
 def _discard(scratch: Path) -> None:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from amodal_recon.export.report import Report, count_cells, surface_m2
 from amodal_recon.files import staged
 from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.mapping.fusion import nothing_in_range
+from amodal_recon.mapping.grids import check_extent
 from amodal_recon.mapping.storage import FILE_NAME, save_volume
 from amodal_recon.pipeline import Mapper, load_completer
 from amodal_recon.progress import Progress
@@ -85,6 +87,8 @@ def fuse_recording(
 ) -> dict[str, int]:
     """Returns the number of frames fused from each sensor."""
     fused: Counter[str] = Counter()
+    low_m: Any = np.inf
+    high_m: Any = -np.inf
     tally, resumed = recording.tally, mapper.frame
     with closing(recording.frames()) as source, read_ahead(source) as frames:
         for frame in frames:
@@ -95,7 +99,12 @@ def fuse_recording(
                 )
             hits = mapper.add(frame)
             if isinstance(frame, Jump):
+                low_m, high_m = np.inf, -np.inf
                 continue
+            place_m = frame.pose[:2, 3]
+            low_m, high_m = np.minimum(low_m, place_m), np.maximum(high_m, place_m)
+            span_m = np.maximum(high_m - low_m, recording.survey.span_m)
+            check_extent(*span_m / mapper.volume.voxel_m)
             if isinstance(frame, ColourFrame) and mapper.settings.completer != "volfill":
                 raise InputError(f"{frame.sensor} has no depth: map it with --completer volfill.")
             if hits or isinstance(frame, ColourFrame):

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyParseError
 
 from amodal_recon.errors import InputError
 from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.ply_files import read_ply
 
 COLOURS = "red", "green", "blue"
 FLOAT_REACH_M = 8000  # float32 keeps a millimetre up to here
@@ -38,18 +38,9 @@ def write_mesh(mesh: Mesh, path: Path) -> None:
         file.writelines(["\n".join(header).encode(), vertices.data, faces.data])
 
 
-def read_ply(path: Path) -> PlyData:
-    try:
-        return PlyData.read(path, known_list_len={"face": {"vertex_indices": 3}})
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (PlyParseError, ValueError, MemoryError, OverflowError):
-        raise InputError(f"{path} is not a PLY file, or is cut short.") from None
-
-
 def read_mesh(path: Path) -> Mesh:
     """One that `write_mesh` wrote."""
-    data = read_ply(path)
+    data = read_ply(path, has_only_triangles=True)
     try:
         vertices, faces = data["vertex"], np.array(data["face"]["vertex_indices"], "i4")
         at, rgb = (np.column_stack([vertices[n] for n in names]) for names in ("xyz", COLOURS))

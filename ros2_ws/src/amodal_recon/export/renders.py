@@ -63,4 +63,6 @@ def write_fly_through(
         writer.write(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))
         advance(done, len(at))
     writer.release()
+    if cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FRAME_COUNT) != len(at):  # it reports nothing
+        raise InputError(f"Cannot write all of {path.name}: the disk may be full.")
     return [path.name]

@@ -10,7 +10,7 @@ import numpy as np
 from amodal_recon.errors import InputError
 from amodal_recon.export.motion_files import FILE_NAME as MOTION
 from amodal_recon.export.motion_files import read_motion, write_motion
-from amodal_recon.export.splat_files import read_splats, write_splats
+from amodal_recon.export.splat_files import is_ours, read_splats, write_splats
 from amodal_recon.files import staged
 from amodal_recon.geometry import poses
 from amodal_recon.jit import Array
@@ -29,14 +29,11 @@ def check_free(folder: Path, source: Path | None = None) -> None:
     if source and folder.resolve() == source.resolve():
         raise InputError(f"{folder} holds the input: write the scene to another folder.")
     taken = [name for name in ALL if (folder / name).exists()]
-    try:
-        if taken:
-            read_splats(folder / SPLATS)
-    except InputError:
+    if taken and not is_ours(folder / SPLATS):
         raise InputError(
             f"{folder} holds {', '.join(taken)} but no scene, and that would be lost: write to "
             "another folder."
-        ) from None
+        )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 from plyfile import PlyData, PlyElement
 
 from amodal_recon.errors import InputError
-from amodal_recon.export.ply import read_ply
+from amodal_recon.ply_files import ply_header, read_ply
 from amodal_recon.scenes.splats.model import Splats
 
 VERSION, MARK = 1, "amodal_recon "
@@ -39,6 +39,10 @@ def write_splats(splats: Splats, path: Path, **facts: Any) -> None:
     )
     comment = MARK + json.dumps({"version": VERSION, "harmonics": used, **facts})
     PlyData([element], comments=[comment]).write(path)
+
+
+def is_ours(path: Path) -> bool:
+    return path.is_file() and f"comment {MARK}".encode() in ply_header(path)
 
 
 def read_splats(path: Path) -> tuple[Splats, dict[str, Any]]:

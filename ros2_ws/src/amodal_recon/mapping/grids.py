@@ -85,15 +85,20 @@ class GridKeeper:
         return Grids(self.origin_m, self.terrain.volume.voxel_m, *layers)
 
 
+def check_extent(width: float, height: float) -> None:
+    """In cells."""
+    if max(width * height, 64 * width, 64 * height) > MAX_CELLS:
+        raise InputError(
+            f"The map spans {width:,.0f} x {height:,.0f} cells, over the limit of {MAX_CELLS:,}: "
+            "check the poses, raise --voxel-size, or map a part with --start and --duration."
+        )
+
+
 def make_grids(volume: Volume, settings: Settings) -> Grids:
     if not volume.block_count:
         raise InputError("The map is empty, so it has no grids.")
     box = Box.around(volume.blocks.cells[: volume.block_count])
-    if 64 * box.area > MAX_CELLS:
-        raise InputError(
-            f"The map spans {8 * box.width} x {8 * box.height} cells, over the limit of "
-            f"{MAX_CELLS:,}: raise --voxel-size, or map a part with --start and --duration."
-        )
+    check_extent(8 * box.width, 8 * box.height)
     keeper = GridKeeper(volume, settings)
     keeper.reframe(box)
     keeper.update()

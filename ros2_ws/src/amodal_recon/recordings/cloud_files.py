@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from plyfile import PlyData, PlyParseError
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array, i64, kernel
+from amodal_recon.ply_files import ply_counts, read_ply
 from amodal_recon.sensors.clouds import Cloud, check_count, cloud_from_records
 
 SUFFIXES = (".bin", ".pcd", ".ply")
@@ -22,15 +22,15 @@ def read_cloud(path: Path, stamp_s: float) -> Cloud:
             if path.suffix.lower() == ".pcd":
                 records = _read_pcd(file)
             elif path.suffix.lower() == ".ply":
-                records = PlyData.read(file)["vertex"].data
+                check_count(ply_counts(path).get(b"vertex", 0))
+                records = read_ply(path)["vertex"].data
             else:
                 check_count(path.stat().st_size // _KITTI.itemsize)
                 records = np.frombuffer(file.read(), _KITTI)
     except OSError as error:
         raise InputError(f"cannot read {path.name}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, IndexError, MemoryError, PlyParseError, struct.error):
+    except (ValueError, KeyError, TypeError, IndexError, MemoryError, struct.error):
         raise InputError(f"{path.name} is cut short, or is not a {path.suffix} cloud.") from None
-    check_count(len(records))
     return cloud_from_records(records, stamp_s)
 
 

@@ -56,6 +56,12 @@ class Folder(Recording):
             )
         stamps_s = self._stamps_s if stamps_s is None else stamps_s
         self._series = tables.as_series(self._pose_file, stamps_s, rows)
+        if len(chosen := self._chosen()):  # a stray pose or two may belong to no frame
+            first_s, last_s = self._stamps_s[chosen[[0, -1]]]
+            used = (stamps_s >= first_s) & (stamps_s <= last_s) & np.isfinite(rows[:, 0])
+            if used.any():
+                low, high = np.quantile(rows[used, :2], (0.01, 0.99), axis=0)
+                self.survey.span_m = tuple(high - low)
 
     def _poses_at(self, stamps_s: Array) -> Array:
         return (

@@ -16,6 +16,7 @@ from amodal_recon.sensors.streams import Topic
 from amodal_recon.sensors.tally import Tally
 
 STATIC, ICP = "static", "icp"  # values of the setting `poses`, and the worlds that they give
+MAX_FRAMES = 10_000_000  # four days at 30 Hz
 FROM_FILE = "pose_file"  # the world of poses that were read from a file
 
 
@@ -30,6 +31,7 @@ class Survey:
     links: list[str] = field(default_factory=list)  # of the transform tree
     poses: str = ""  # where they come from
     frames: int = 0  # to be mapped, for the progress bar
+    span_m: tuple[float, float] = (0, 0)  # of their path in x and y, if it is known beforehand
     problems: list[str] = field(default_factory=list)  # any of which prevents mapping
     notices: list[str] = field(default_factory=list)
 
@@ -48,6 +50,11 @@ class Recording(ABC):
     def _read(self) -> Iterator[Frame | Jump]: ...
 
     def check(self) -> None:
+        if self.survey.frames > MAX_FRAMES:
+            raise InputError(
+                f"The recording has {self.survey.frames:,} frames, over the limit of "
+                f"{MAX_FRAMES:,}: map a part with --start and --duration."
+            )
         if self.survey.problems:
             raise InputError(" ".join(self.survey.problems))
 

@@ -13,10 +13,12 @@ from amodal_recon.jit import Array
 from amodal_recon.recordings import tables
 from amodal_recon.recordings.paths import find_file
 from amodal_recon.recordings.photos import LEAST_SIDE, Photo, photo_files, read_photo, shrunk_size
+from amodal_recon.sensors.images import check_size
 from amodal_recon.settings import MAX_FRAMES, VideoSettings
 
 FRAME_S = 0.1  # where a folder has no stamps
 SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+_SIDES = cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT
 _FFMPEG_QUIET = "-8"
 
 
@@ -75,6 +77,7 @@ def _decoded(path: Path, settings: VideoSettings) -> Iterator[Shot]:
     video, pace = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG), Pace(settings)
     if not video.isOpened():
         raise InputError(f"{path} is cut short or is no video: copy it again.")
+    check_size(*(int(video.get(side)) for side in _SIDES))
     count, rate = video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS) or 30
     end_s, number, stamp_s = settings.start + (settings.duration or np.inf), 0, 0.0
     while stamp_s <= end_s and video.grab():

@@ -36,6 +36,9 @@ def decode_cloud(message: Message) -> Cloud:
     # Several drivers fill in row_step wrongly.
     padded = packed <= message.row_step and message.row_step * message.height == len(data)
     try:
+        # numpy's own checks pass an empty buffer, and overflow on a huge offset.
+        if len(data) < packed * message.height or any(f.offset >= step for f in fields.values()):
+            raise ValueError
         layout = {
             "names": list(fields),
             "formats": [order + _FIELD_TYPES[f.datatype] for f in fields.values()],
@@ -45,7 +48,7 @@ def decode_cloud(message: Message) -> Cloud:
         strides = message.row_step if padded else packed, step
         dtype = np.dtype(layout)  # type: ignore[call-overload]
         records = np.ndarray((message.height, message.width), dtype, data, 0, strides)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         raise InputError("the cloud's data does not fit its size and fields.") from None
     return cloud_from_records(records, stamp_of(message))
 

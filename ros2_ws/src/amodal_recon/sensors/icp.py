@@ -49,9 +49,8 @@ class Icp:
             firmness = np.linalg.inv(np.eye(3) + variance / (voxel_m / 30) ** 2)
             errors_m = (around_m[:, 0] - arms_m)[..., None]
             squared = (errors_m * (firmness @ errors_m)).sum(axis=(1, 2))
-            weights = (apart_m[:, 0] < 3 * voxel_m) / (
-                1 + 9 * squared / (reach * voxel_m) ** 2
-            ) ** 2
+            is_near = apart_m[:, 0] < 3 * voxel_m
+            weights = is_near / (1 + 9 * squared / (reach * voxel_m) ** 2) ** 2
             turning = np.cross(arms_m[:, None], np.eye(3))
             slopes = np.dstack([np.broadcast_to(np.eye(3), turning.shape), turning])
             weighted = (weights[:, None, None] * firmness @ slopes).reshape(-1, 6).T

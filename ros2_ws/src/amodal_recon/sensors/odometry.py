@@ -55,9 +55,8 @@ class LidarOdometry:
             raise InputError("the scan has too few points for lidar odometry.")
         if not self._voxel_m:  # a metre suits streets, but not rooms
             self._voxel_m = float(np.clip(np.quantile(ranges[usable], 0.9) / 30, 0.3, 1))
-            self._icp = (_kiss_icp if self._has_kiss else Icp)(
-                self._voxel_m, RANGE_M, self._threads
-            )
+            make = _kiss_icp if self._has_kiss else Icp
+            self._icp = make(self._voxel_m, RANGE_M, self._threads)
         usable = usable[_without_rings(cloud.points[usable], self._voxel_m)]
         times_s = np.zeros(1) if cloud.times_s is None else cloud.times_s
         if not self.series.rows:

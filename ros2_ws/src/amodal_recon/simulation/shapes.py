@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from plyfile import PlyData, PlyParseError
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
+from amodal_recon.ply_files import read_ply
 from amodal_recon.simulation.scene import Scene
 
 Span = tuple[float, float]
@@ -110,12 +110,12 @@ def read_meshes(folder: Path, are_rooms: bool = False) -> list[Array]:
     meshes = []
     for file in files:
         try:
-            ply = PlyData.read(file)
+            ply = read_ply(file)
             vertices = np.column_stack([ply["vertex"][axis] for axis in "xyz"]).astype(float)
             polygons = ply["face"][ply["face"].properties[0].name]
             fans = [(p[0], p[i], p[i + 1]) for p in polygons for i in range(1, len(p) - 1)]
             triangles = vertices[np.array(fans)]
-        except (PlyParseError, KeyError, ValueError, IndexError) as error:
+        except (KeyError, ValueError, IndexError) as error:
             raise InputError(f"{file} is not a PLY mesh ({error}).") from None
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
         if not np.max(high - low) < largest_m:
