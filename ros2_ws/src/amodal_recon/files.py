@@ -9,7 +9,7 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from amodal_recon.jit import Array
 
 READ_VALUES = 1 << 19
 ABANDONED_S = 10.0  # a younger scratch folder may be about to be claimed
+Make = Callable[[str, tuple[int, ...], Any], Array]  # from a name, a shape and a type
 _unfinished: dict[Path, bool] = {}  # scratch folders, and whether each one's parent is new
 
 
@@ -128,20 +129,23 @@ def write_arrays(
         file.chmod(mode)
 
 
-def _read_array(file: Any, name: str) -> Array:
+def _read_array(file: Any, name: str, make: Make) -> Array:
     """A few rows at a time, since no other thread runs during a read."""
     rows = file.get_slice(name)
     count, *shape = rows.get_shape() or [0]
     step = max(READ_VALUES // max(math.prod(shape), 1), 1)
-    if count <= step:
+    if not count:
         return file.get_tensor(name)
-    array = np.empty((count, *shape), rows[:1].dtype)
+    array = make(name, (count, *shape), rows[:1].dtype)
     for start in range(0, count, step):
         array[start : start + step] = rows[start : min(start + step, count)]
     return array
 
 
-def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Array], dict[str, Any]]:
+def read_arrays(
+    path: Path, kind: str, version: int, make: Make = lambda _, *layout: np.empty(*layout)
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """`make` gives the memory that an array with rows is read into."""
     try:
         with safe_open(path, "numpy") as file:
             facts = json.loads((file.metadata() or {})["amodal_recon"])
@@ -149,7 +153,7 @@ def read_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Array], 
                 raise InputError(f"{path} is a {facts['format']} file, not a {kind} file.")
             if facts["version"] > version:
                 raise InputError(f"{path} was written by a newer release: upgrade amodal_recon.")
-            return {name: _read_array(file, name) for name in file.keys()}, facts  # noqa: SIM118
+            return {name: _read_array(file, name, make) for name in file.keys()}, facts  # noqa: SIM118
     except OSError:
         raise InputError(f"There is no readable {kind} file at {path}.") from None
     except (SafetensorError, KeyError, TypeError, ValueError):

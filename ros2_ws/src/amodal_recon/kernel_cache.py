@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,9 @@ import numba
 from numba.core import caching
 
 _HOME = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"))  # noqa: PTH111
-FOLDER = Path(numba.config.CACHE_DIR or _HOME / "amodal_recon") / f"numba-{numba.__version__}"
+FOLDER = Path(numba.config.CACHE_DIR or _HOME / "amodal_recon") / (
+    f"{sys.implementation.cache_tag}-numba-{numba.__version__}"
+)
 _SOURCES = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from (amodal_recon[\w.]*) import (\w*)", re.MULTILINE)
 
@@ -27,6 +30,12 @@ def _digest(module: str) -> str:
     source = path.read_text("utf-8")
     imported = [_digest(a) or _digest(f"{a}.{b}") for a, b in _IMPORT.findall(source)]
     return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
+
+
+def can_gain(module: str) -> bool:
+    """Whether none of a module's kernels are kept yet, and they can be."""
+    existing = next(folder for folder in (FOLDER, *FOLDER.parents) if os.access(folder, os.F_OK))
+    return os.access(existing, os.W_OK) and not (FOLDER / _digest(module)).exists()
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]

@@ -4,9 +4,11 @@ import logging
 import math
 import time
 from array import array
+from itertools import chain
 
 import numpy as np
 
+from amodal_recon.collector import uncollected
 from amodal_recon.completion.cores import window_centres
 from amodal_recon.completion.fields import Completion, UnusableView
 from amodal_recon.completion.prediction import Completer, predict
@@ -18,7 +20,7 @@ from amodal_recon.geometry.meshes import Mesh
 from amodal_recon.jit import Array, default_threads
 from amodal_recon.mapping.fusion import fuse, suitable_voxel_m
 from amodal_recon.mapping.grids import Grids, make_grids
-from amodal_recon.mapping.guesses import forget_guesses, write_guess
+from amodal_recon.mapping.guesses import Guess, forget_guesses, write_guess
 from amodal_recon.mapping.meshing import Mesher
 from amodal_recon.mapping.reposing import Correction
 from amodal_recon.mapping.terrain import Terrain
@@ -32,7 +34,8 @@ from amodal_recon.surface.map_gaps import keys_by_distance, read_gaps
 def load_completer(settings: Settings) -> Completer | None:
     if settings.completer == "none":
         return None
-    import torch
+    with uncollected():
+        import torch
 
     torch.set_num_threads(settings.threads or default_threads())
     if settings.completes_views:
@@ -103,8 +106,8 @@ class Mapper:
     def fit(self, progress: Progress = no_progress) -> list[str]:
         """Fit surface in the gaps that a lidar left, in place of earlier fits, from the robot's
         path outwards until `fit_budget` is spent. Returns notices of what was left out."""
+        from amodal_recon.accelerator import side_by_side
         from amodal_recon.surface.gap_fitter import GapFitter
-        from amodal_recon.surface.lattice import side_by_side
 
         volume, terrain, fitter = self.volume, Terrain(self.volume, self.settings), GapFitter()
         keys, notices = keys_by_distance(terrain), []
@@ -138,15 +141,25 @@ class Mapper:
 
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""
+        from amodal_recon.accelerator import side_by_side
+
         forget_guesses(self.volume, State.PREDICTED)
-        jobs, faults = self._windows(), []
-        for done, (centre_m, view) in enumerate(jobs):
-            progress("Completing", done, len(jobs))
+        jobs, faults, threads = self._windows(), [], self.settings.threads or default_threads()
+
+        def guess_at(job: tuple[Array, View | None]) -> list[Guess]:
             try:
-                for guess in predict(read_window(self.volume, *centre_m), completer, view):
-                    write_guess(self.volume, guess)
+                return predict(read_window(self.volume, *job[0]), completer, job[1])
             except UnusableView as fault:
                 faults.append(fault)
+                return []
+
+        step = 1 if self._views else 8 * threads  # one view fills the threads by itself
+        for done in range(0, len(jobs), step):
+            progress("Completing", done, len(jobs))
+            part = jobs[done : done + step]
+            answers = map(guess_at, part) if self._views else side_by_side(guess_at, part, threads)
+            for guess in chain.from_iterable(answers):
+                write_guess(self.volume, guess)
         if faults and len(faults) == len(jobs):
             raise faults[0]
         if faults:

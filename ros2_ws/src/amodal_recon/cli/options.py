@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from amodal_recon import settings as models
+
 
 def _option(name: str, kind: Any, description: str, **more: Any) -> inspect.Parameter:
     option = typer.Option(help=description, show_default=False, rich_help_panel="Settings", **more)
@@ -18,7 +20,7 @@ def _option(name: str, kind: Any, description: str, **more: Any) -> inspect.Para
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `settings` parameter by --config and an option for each setting."""
-    model = command.__annotations__["settings"]
+    model = getattr(models, inspect.signature(command).parameters["settings"].annotation)
     options = [_option("config", Path | None, "A YAML file of settings; options override it.")]
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
     fields = {k: model.model_fields[k] for k in model.own_names() if k not in (p.name for p in own)}

@@ -25,18 +25,19 @@ from amodal_recon.mapping.band import FREE, OCCUPIED, UNKNOWN
 from amodal_recon.mapping.grids import Grids
 from amodal_recon.mapping.volume import State, Volume
 
+MOST_FACES = 2_000_000  # more than a panel has pixels
 CUT_ABOVE_SENSOR_M = 0.7  # what is higher would hide the floor
 
 
 def write_preview(volume: Volume, mesh: Mesh, grids: Grids, path: Path) -> None:
-    track_m = np.array(volume.track)[:, :3]
+    mesh, track_m = mesh.coarsened(MOST_FACES), np.array(volume.track)[:, :3]
     colours = mesh.colours.astype(np.float32)
     for source, tint in ((State.FITTED, FITTED), (State.PREDICTED, PREDICTED)):
         heights_m = mesh.vertices_m[mesh.sources == source, 2:]
         if len(heights_m):  # paler at the floor, so that a table top stands out from it
             paleness = 0.55 * np.clip(1 - (heights_m - np.quantile(heights_m, 0.1)) / 0.4, 0, 1)
             colours[mesh.sources == source] = tint + paleness * np.subtract(PAPER, tint)
-    nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2])[1]
+    nearest = cKDTree(track_m[:, :2]).query(mesh.vertices_m[:, :2], eps=0.2)[1]
     low = mesh.vertices_m[:, 2] < track_m[nearest, 2] + CUT_ABOVE_SENSOR_M
     faces = mesh.faces[low[mesh.faces].all(axis=1)]
     observed = faces[(mesh.sources[faces] == State.OBSERVED).any(axis=1)]

@@ -51,12 +51,9 @@ class SceneReport(_Written):
 
 
 def surface_m2(mesh: Mesh) -> dict[str, float]:
-    totals = np.zeros(3)
-    for faces in np.array_split(mesh.faces, len(mesh.faces) // 100_000 + 1):
-        a, b, c = (mesh.vertices_m.take(corner, axis=0) for corner in faces.T)
-        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
-        totals += np.bincount(mesh.sources[faces].max(axis=1), areas, 3)
-    return {State(i).name.lower(): round(float(total), 2) for i, total in enumerate(totals)}
+    return {
+        State(i).name.lower(): round(area, 2) for i, area in enumerate(mesh.areas_m2().tolist())
+    }
 
 
 def count_cells(grids: Grids) -> dict[str, int]:

@@ -31,6 +31,7 @@ from amodal_recon.scenes.splats.model import Splats
 
 HOST = "127.0.0.1"
 OWN_PAGE = re.compile(r"http://(127\.0\.0\.1|localhost)(:\d+)?")
+MOST_FACES = 2_000_000  # 60 MB for the browser
 BLUR = 0.25  # pixels squared
 TINTS = {State.FITTED: pictures.FITTED, State.PREDICTED: pictures.PREDICTED}
 
@@ -42,7 +43,8 @@ class Viewer:
         if not (folder / "mesh.ply").is_file():
             raise InputError(f"{folder} holds no mesh.ply: give the output of scene or replay.")
         scene = read_scene(folder) if (folder / SPLATS).exists() else None
-        mesh, places = read_mesh(folder / "mesh.ply"), read_path(folder / TRAJECTORY)[1]
+        mesh = read_mesh(folder / "mesh.ply").coarsened(MOST_FACES)
+        places = read_path(folder / TRAJECTORY)[1]
         grids = {name: read_grid(folder, name) for name in (() if scene else NAMES)}
         # Browsers draw in float32.
         self._origin = scene.origin if scene else np.rint(places[0, :3, 3]) * (1, 1, 0)
@@ -150,8 +152,8 @@ class Viewer:
     ) -> None:
         handles = []
         if len(faces):
-            used, faces = np.unique(faces, return_inverse=True)
-            faces = faces.reshape(-1, 3)
+            used = np.bincount(faces.ravel(), minlength=len(colours)) > 0
+            faces = (np.cumsum(used) - 1)[faces]
             linear = (255 * (colours[used] / 255) ** 2.2).astype(np.uint8)  # as glTF has them
             part = trimesh.Trimesh(
                 mesh.vertices_m[used] - self._origin,

@@ -123,21 +123,26 @@ def add_block(blocks: Blocks, cell: Vector) -> int:
 
 
 @inline
-def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
-    """Give a voxel to a source, and return the row of its blank surfel."""
+def add_slot(blocks: Blocks, block: int, index: int) -> int:
+    """The row of a voxel's surfel, which is the next if it has none."""
     if not blocks.page[block]:
         blocks.page[block] = blocks.counts[PAGES]
         blocks.counts[PAGES] += 1
     if not slot_of(blocks, block, index):
         blocks.slots[blocks.page[block], index] = blocks.counts[SURFELS]
         blocks.counts[SURFELS] += 1
-    bit = 1 << (index & 63)
+    return slot_of(blocks, block, index)
+
+
+@inline
+def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
+    """Give a voxel to a source, and return the row of its blank surfel."""
+    slot, bit = add_slot(blocks, block, index), 1 << (index & 63)
     for state in range(4):
         blocks.masks[block, state, index >> 6] &= ~bit
     blocks.masks[block, source, index >> 6] |= bit
     if source == OBSERVED:
         sense(blocks, block)
-    slot = slot_of(blocks, block, index)
     for column in range(COLUMNS):
         blocks.surfels[slot, column] = 0
     for column in range(4):
@@ -146,13 +151,14 @@ def claim(blocks: Blocks, block: int, index: int, source: int) -> int:
 
 
 @inline
-def copy_surfel(old: Blocks, source: int, index: int, new: Blocks, block: int) -> None:
-    """Into the same voxel of another map's block, as an observed one."""
-    slot, was = claim(new, block, index, OBSERVED), slot_of(old, source, index)
+def copy_surfel(old: Blocks, was: int, new: Blocks, block: int, index: int) -> int:
+    """A row into a voxel of another map, as an observed one. Returns its new row."""
+    slot = claim(new, block, index, OBSERVED)
     for column in range(COLUMNS):
         new.surfels[slot, column] = old.surfels[was, column]
     for channel in range(4):
         new.colours[slot, channel] = old.colours[was, channel]
+    return slot
 
 
 @inline

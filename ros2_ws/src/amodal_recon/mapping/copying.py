@@ -56,7 +56,7 @@ def _copy_blocks(old: b.Blocks, chosen: Array, new: b.Blocks) -> None:
             while word:
                 index = 64 * z + b.lowest_bit(word)
                 word &= word - 1
-                b.copy_surfel(old, source, index, new, block)
+                b.copy_surfel(old, b.slot_of(old, source, index), new, block, index)
             for state in range(4):
                 new.masks[block, state, z] = old.masks[source, state, z]
         new.changed[block], new.sensed[block] = old.changed[source], old.sensed[source]

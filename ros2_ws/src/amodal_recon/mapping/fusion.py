@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from amodal_recon.errors import InputError
-from amodal_recon.geometry.poses import invert, transform
-from amodal_recon.jit import Array, default_threads, plain
+from amodal_recon.geometry.poses import invert
+from amodal_recon.geometry.vectors import move, row
+from amodal_recon.jit import Array, default_threads, kernel, plain
 from amodal_recon.mapping import hits as h
 from amodal_recon.mapping.depth_fusion import fuse_depth
 from amodal_recon.mapping.scan_fusion import fuse_scan
@@ -93,8 +94,9 @@ def fuse(volume: Volume, frame: Frame, settings: Settings) -> int:
             colours = np.ones((len(hits), 4), np.uint8)
             colours[:, :3] = frame.rgb[samples]
     if frame.base is not None:
-        in_base_m = transform(invert(from_anchor(frame.base)), hits[:, :3]) * voxel_m
-        hits[_on_robot(in_base_m, settings), h.WEIGHT] = 0
+        base_from_hits = invert(from_anchor(frame.base)) * voxel_m
+        body_m = settings.robot_radius, settings.robot_height
+        _drop_robot(hits, base_from_hits, np.array(settings.footprint, float), *map(float, body_m))
     h.add_hits(volume.edit(len(hits), len(hits)), anchor, hits, colours, threads)
     return int(np.count_nonzero(hits[:, h.WEIGHT]))
 
@@ -111,14 +113,17 @@ def _steady(volume: Volume, sensor: str, poses_m: Array) -> Array:
     return poses_m
 
 
-def _on_robot(points_m: Array, settings: Settings) -> Array:
-    x, y, z = points_m.T
-    inside = np.zeros(len(x), bool)
-    corners = np.reshape(settings.footprint, (-1, 2))
-    for (x0, y0), (x1, y1) in zip(corners, np.roll(corners, 1, axis=0), strict=True):
-        if y0 != y1:  # odd crossings of the outline
+@kernel
+def _drop_robot(
+    hits: Array, base_from_hits: Array, outline_m: Array, radius_m: float, height_m: float
+) -> None:
+    for hit in range(len(hits)):
+        (x, y, z), inside = move(base_from_hits, row(hits, hit, h.POINT)), False
+        for i in range(0, len(outline_m), 2):  # odd crossings of the outline
+            x0, y0, x1, y1 = outline_m[i], outline_m[i + 1], outline_m[i - 2], outline_m[i - 1]
             inside ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
-    return (inside | (x * x + y * y < settings.robot_radius**2)) & (z < settings.robot_height)
+        if (inside or x * x + y * y < radius_m**2) and z < height_m:
+            hits[hit, h.WEIGHT] = 0
 
 
 def _follow(volume: Volume, frame: Frame, settings: Settings) -> None:

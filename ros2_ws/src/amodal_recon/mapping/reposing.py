@@ -1,18 +1,21 @@
 """Moves the map when localisation jumps, so that walls do not double."""
 
+import math
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.cells import MISSING, cell_at
-from amodal_recon.geometry.vectors import add, floor, move, row, sub
-from amodal_recon.jit import Array, kernel
+from amodal_recon.geometry.vectors import add, floor, move, put, rotate, row, sub
+from amodal_recon.jit import Array, inline, kernel
 from amodal_recon.mapping import blocks as b
-from amodal_recon.mapping.volume import State, Volume
+from amodal_recon.mapping.volume import Volume
 from amodal_recon.sensors.frames import Jump
 
 # A jump within these, for each metre since the last, closes a loop. A larger one relocalises.
 DRIFT_M, DRIFT_RAD = 0.05, 0.005
+STEP_BLOCKS = 256
 SAME_PLACE_M = 0.05  # of the odometer, which blocks hold as float32
 TURN_REACH_M = 10.0  # of travel; an error of heading now says little about older places
 
@@ -22,15 +25,18 @@ class Correction:
 
     def __init__(self, volume: Volume, jump: Jump, settled_m: float = -1.0) -> None:
         self._volume = volume
-        self._travel_m = np.array([point.travel for point in volume.track])
+        self._travel_m = np.array([point.travel for point in volume.track], float)
         self._moves = moves_along(self._travel_m, volume.corrected_at_m, jump)
+        volume.to_voxels(poses.transform(jump.new_from_old, jump.robot))  # refuses an absurd one
         if not jump.new_frame:
             self._moves[self._travel_m < settled_m] = np.eye(4)
 
     def at(self, travel_m: Array) -> Array:
         """(N, 4, 4) new from old, for what was seen at these odometer readings."""
-        waypoints = np.searchsorted(self._travel_m, travel_m - SAME_PLACE_M)
-        return self._moves[np.minimum(waypoints, len(self._moves) - 1)]
+        return self._moves[self._waypoints(travel_m)]
+
+    def _waypoints(self, travel_m: Array) -> Array:
+        return np.searchsorted(self._travel_m[:-1], travel_m - SAME_PLACE_M)
 
     def moved(self) -> Volume:
         """The map under the new estimate, without guesses where it moved.
@@ -44,22 +50,19 @@ class Correction:
             taken = other.edit(volume.block_count, int(volume.blocks.counts[b.SURFELS]))
             _take_out(volume.edit(), self._travel_m[staying - 1] + SAME_PLACE_M, taken)
             old, new = other, volume
-        for start in range(0, old.block_count, 2048):  # a few at a time: each can reach 27 blocks
-            forward = self.at(old.blocks.travel[start : min(start + 2048, old.block_count)])
-            forward[:, :3, 3] /= old.voxel_m
-            blocks = new.edit(27 * len(forward))
+        moves = self._moves.copy()
+        moves[:, :3, 3] /= old.voxel_m
+        new.edit(2 * old.block_count, int(old.blocks.counts[b.SURFELS]))  # to grow only once
+        for start in range(0, old.block_count, STEP_BLOCKS):
+            stop = min(start + STEP_BLOCKS, old.block_count)
+            forward = moves[self._waypoints(old.blocks.travel[start:stop])]
+            blocks = new.edit(27 * len(forward))  # as many as they can reach
             _move_free(old.blocks, start, forward, poses.invert(forward), blocks)
-
-        surfels = old.surfels()
-        seen = np.flatnonzero(surfels.sources == State.OBSERVED)
-        for part in np.array_split(seen, len(seen) // 50_000 + 1):
-            values = surfels.values[part]
-            each, normals = self.at(values[:, b.TRAVEL]), values[:, b.NORMAL : b.NORMAL + 3]
-            normals[:] = np.einsum("nij,nj->ni", each[:, :3, :3], normals)
-            turned_m = np.einsum("nij,nj->ni", each[:, :3, :3], surfels.points_m[part])
-            points = new.to_voxels(turned_m + each[:, :3, 3])
-            _add_surfels(new.edit(len(part), len(part)), points, values, surfels.colours[part])
-
+        for start in range(0, old.block_count, STEP_BLOCKS):
+            seen = old.blocks.masks[start : min(start + STEP_BLOCKS, old.block_count), b.OBSERVED]
+            count = int(np.count_nonzero(np.unpackbits(seen.view(np.uint8))))
+            blocks = new.edit(count, count)
+            _move_surfels(old.blocks, start, len(seen), self._travel_m, moves, blocks)
         track = []
         for pose, point in zip(self._moves, volume.track, strict=True):
             x, y, z = poses.transform(pose, np.array(point[:3])).tolist()
@@ -107,13 +110,25 @@ def _take_out(blocks: b.Blocks, after_m: float, taken: b.Blocks) -> None:
                 word &= word - 1
                 if blocks.surfels[b.slot_of(blocks, block, index), b.TRAVEL] > after_m:
                     to = b.add_block(taken, cell)
-                    b.copy_surfel(blocks, block, index, taken, to)
+                    b.copy_surfel(blocks, b.slot_of(blocks, block, index), taken, to, index)
                     blocks.masks[block, b.OBSERVED, z] ^= 1 << (index & 63)
         if to != MISSING:
             for z in range(8):
                 blocks.masks[block, b.FITTED, z] = blocks.masks[block, b.PREDICTED, z] = 0
             b.touch(blocks, block)
             b.sense(blocks, block)
+
+
+@inline
+def _span(pose: Array, axis: int, centre: float) -> tuple[int, int]:
+    """The voxels along an axis whose centres a moved block may cover."""
+    reach = 4.001 * (abs(pose[axis, 0]) + abs(pose[axis, 1]) + abs(pose[axis, 2]))
+    return math.ceil(centre - reach - 0.5), math.floor(centre + reach - 0.5) + 1
+
+
+@inline
+def _in_block(span: tuple[int, int], cell: int) -> range:
+    return range(max(span[0], 8 * cell), min(span[1], 8 * cell + 8))
 
 
 @kernel
@@ -123,27 +138,41 @@ def _move_free(old: b.Blocks, start: int, forward: Array, back: Array, new: b.Bl
         block, anything = start + i, 0
         for z in range(8):
             anything |= old.masks[block, b.FREE, z]
-        corner = b.voxel_of(old, block, 0)
-        low = sub(floor(move(forward[i], add(corner, (4.0, 4.0, 4.0)))), (7, 7, 7))
-        for k in range(15**3 if anything else 0):
-            voxel = add(low, (k % 15, k // 15 % 15, k // 225))
-            x, y, z = sub(floor(move(back[i], add(voxel, (0.5, 0.5, 0.5)))), corner)
-            if 0 <= x | y | z < 8 and old.masks[block, b.FREE, z] >> (8 * y + x) & 1:
-                target, index = b.add_block(new, b.block_cell(voxel)), b.index_in_block(voxel)
-                travel_m = max(new.travel[target], old.travel[block])
-                b.see_through(new, target, index >> 6, 1 << (index & 63))
-                new.travel[target] = travel_m
+        corner, pose = b.voxel_of(old, block, 0), forward[i]
+        cx, cy, cz = move(pose, add(corner, (4.0, 4.0, 4.0)))
+        xs, ys, zs = _span(pose, 0, cx), _span(pose, 1, cy), _span(pose, 2, cz)
+        for z in range(zs[0], zs[1] if anything else zs[0]):
+            for k in range(9):
+                cell, word = ((xs[0] >> 3) + k % 3, (ys[0] >> 3) + k // 3, z >> 3), 0
+                for y in _in_block(ys, cell[1]):
+                    for x in _in_block(xs, cell[0]):
+                        u, v, w = sub(floor(move(back[i], (x + 0.5, y + 0.5, z + 0.5))), corner)
+                        free = old.masks[block, b.FREE, w & 7] >> (8 * (v & 7) + (u & 7))
+                        word |= (free & ((u | v | w) >> 3 == 0)) << (8 * (y & 7) + (x & 7))
+                if word:
+                    target = b.add_block(new, cell)
+                    travel_m = max(new.travel[target], old.travel[block])
+                    b.see_through(new, target, z & 7, word)
+                    new.travel[target] = travel_m
 
 
 @kernel
-def _add_surfels(blocks: b.Blocks, points: Array, values: Array, colours: Array) -> None:
-    for i in range(len(points)):
-        voxel = floor(row(points, i, 0))
-        block = b.add_block(blocks, b.block_cell(voxel))
-        slot = b.claim(blocks, block, b.index_in_block(voxel), b.OBSERVED)
-        for column in range(b.COLUMNS):
-            blocks.surfels[slot, column] = values[i, column]
-        for channel in range(4):
-            blocks.colours[slot, channel] = colours[i, channel]
-        b.set_offset(blocks, slot, sub(row(points, i, 0), voxel))
-        b.touch(blocks, block)
+def _move_surfels(
+    old: b.Blocks, start: int, count: int, travel_m: Array, moves: Array, new: b.Blocks
+) -> None:
+    seen_m, pose = np.float32(np.nan), moves[0]
+    for source in range(start, start + count):
+        for z in range(8):
+            word = old.masks[source, b.OBSERVED, z]
+            while word:
+                index, word = 64 * z + b.lowest_bit(word), word & word - 1
+                was = b.slot_of(old, source, index)
+                if old.surfels[was, b.TRAVEL] != seen_m:
+                    seen_m = old.surfels[was, b.TRAVEL]
+                    pose = moves[np.searchsorted(travel_m[:-1], seen_m - SAME_PLACE_M)]
+                point = move(pose, b.point_of(old, source, index))
+                block = b.add_block(new, b.block_cell(floor(point)))
+                slot = b.copy_surfel(old, was, new, block, b.index_in_block(floor(point)))
+                put(new.surfels, slot, b.NORMAL, rotate(pose, row(old.surfels, was, b.NORMAL)))
+                b.set_offset(new, slot, sub(point, floor(point)))
+                b.touch(new, block)

@@ -1,6 +1,5 @@
 """One tile of a scene: a signed distance at each lattice node near its samples. Units are cells."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.geometry.vectors import add, dot, floor, put, row, sub
-from amodal_recon.jit import Array, Item, Result, for_each, kernel, plain
+from amodal_recon.jit import Array, kernel, plain
 from amodal_recon.settings import FitSettings
 from amodal_recon.surface.fitter import fit
 from amodal_recon.surface.objectives import Draws, Scales, slopes_and_normals
@@ -125,20 +124,6 @@ class Tile:
         steps = distances.numpy() / slopes
         near = (np.abs(steps) < 0.5) & (slopes > 0.3)
         return (points - steps[:, None] * normals)[near], normals[near]
-
-
-def side_by_side(work: Callable[[Item], Result], tiles: list[Item], threads: int) -> list[Result]:
-    """A tile is too small for torch to share out, so each gets a thread of its own."""
-
-    def alone(tile: Item) -> Result:
-        torch.set_num_threads(1)
-        return work(tile)
-
-    before = torch.get_num_threads()
-    try:
-        return for_each(alone, tiles, threads)
-    finally:
-        torch.set_num_threads(before)
 
 
 def _lines(index: Array, cells: Array) -> Array:

@@ -6,12 +6,13 @@ from itertools import count, product
 import numpy as np
 from scipy import sparse
 
+from amodal_recon.accelerator import side_by_side
 from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array, default_threads, for_each
 from amodal_recon.settings import FitSettings
 from amodal_recon.surface.contours import Triangles, zero_set
 from amodal_recon.surface.fitter import Diverged
-from amodal_recon.surface.lattice import Tile, side_by_side
+from amodal_recon.surface.lattice import Tile
 from amodal_recon.surface.neighbourhoods import tree_of
 
 SIDE, OVERLAP = 64, 3  # of a tile, and how far it reaches into each neighbour
