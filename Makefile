@@ -6,7 +6,7 @@ UV := .uv/bin/uv
 INSTALL := $(UV) pip install --quiet --python .venv --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-priors warm lint ros bench train gpu constraints
+.PHONY: demo test test-install test-priors warm lint ros bench train gpu constraints
 
 demo: .venv/installed
 	$(BIN)/amodal-recon demo -o out/demo
@@ -18,6 +18,9 @@ test: export OPENBLAS_NUM_THREADS = 1
 test:
 	@$(MAKE) --no-print-directory --jobs 3 warm lint ros
 	nice -n 19 $(BIN)/pytest --numprocesses 3 --dist worksteal
+
+test-install: .venv/installed-test
+	$(BIN)/pytest tests/install/check_install.py
 
 warm: .venv/installed
 	PYTHONPATH=ros2_ws/src $(BIN)/python tests/warm.py

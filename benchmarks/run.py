@@ -105,6 +105,9 @@ def main(shared: Path, wanted: list[str]) -> None:
         "live-equality": lambda: _live().equality(data),
         "live-load": lambda: _live().load(data),
         "live-sizes": lambda: _live().sizes(),
+        "live-link": lambda: {
+            f"{s} s": _sharing("linking").measure(silent=s, unplugged=s) for s in (8, 45)
+        },
         "live-best-effort": lambda: _live().drive("lidar", reliable=False),
         "live-tiles": lambda: {name: _live().tiles(name) for name in ("16 beams", "lidar")},
         "live-large": lambda: _live().large(),

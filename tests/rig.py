@@ -109,9 +109,9 @@ class GridView:
 
 
 class Rig:
-    def __init__(self, folder):
+    def __init__(self, folder, reach="LOCALHOST"):
         self.folder, self.processes, self.statuses, self._publishers = folder, [], {}, {}
-        os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+        os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = reach
         domain, self._claim = claim_domain()
         os.environ["ROS_DOMAIN_ID"] = str(domain)
         os.environ["ROS_LOG_DIR"] = str(folder / "log")
@@ -163,9 +163,9 @@ class Rig:
         pairs = self.statuses[node].values if node in self.statuses else []
         return float(next((pair.value for pair in pairs if pair.key == key), 0))
 
-    def start(self, node, *words, executable=None, wait=True, **parameters):
+    def start(self, node, *words, executable=None, under=(), wait=True, **parameters):
         name = self.folder / f"{node}-{len(self.processes)}"
-        words = [executable or Path(sys.executable).with_name(node), "--ros-args", *words]
+        words = [*under, executable or Path(sys.executable).with_name(node), "--ros-args", *words]
         if parameters:
             file = name.with_suffix(".yaml")
             file.write_text(yaml.safe_dump({"/**": {"ros__parameters": parameters}}))

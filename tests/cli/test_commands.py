@@ -136,3 +136,22 @@ def test_replay_fits_a_lidars_gaps_unless_told_not_to(tmp_path):
     for more, is_fitted in (({}, True), ({"fit_budget": 0}, False)):
         report = replay(bag, tmp_path / "out", Settings(completer="none", threads=1, **more))
         assert (report.surface_m2["fitted"] > 1) == is_fitted
+
+
+def test_the_helper_of_a_first_run_runs():
+    subprocess.run([sys.executable, "-m", "amodal_recon.cli.start"], check=True)
+
+
+def test_kernels_run_with_a_cache_that_is_damaged_or_cannot_be_written(tmp_path):
+    def number(cache):
+        code = "from amodal_recon.geometry.cells import *; print(number_cells(np.eye(3))[1])"
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache)}
+        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+        assert done.stdout == b"[0 1 2]\n"
+        return done.stderr
+
+    assert not number(tmp_path)
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert not number(tmp_path) and index.stat().st_size
+    assert b"set NUMBA_CACHE_DIR" in number(index / "below a file")

@@ -51,3 +51,11 @@ def test_an_update_rebuilds_only_what_changed_and_equals_a_fresh_mesh():
     kept, fresh = mesher.mesh(mapper.volume), Mesher().mesh(mapper.volume)
     assert np.array_equal(kept.vertices_m, fresh.vertices_m)
     assert np.array_equal(kept.faces, fresh.faces)
+
+
+def test_a_coarsened_mesh_keeps_its_shape_and_area():
+    mesh = mapped(turn_around(room())).mesh()
+    coarse = mesh.coarsened(len(mesh.faces) // 10)
+    assert len(mesh.faces) / 30 < len(coarse.faces) < len(mesh.faces) / 7
+    assert coarse.areas_m2()[0] == pytest.approx(mesh.areas_m2()[0], rel=0.15)
+    assert np.quantile(room().scene().distance_m(coarse.vertices_m, 0.5), 0.9) < 0.03

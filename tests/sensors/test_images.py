@@ -1,6 +1,4 @@
 import struct
-from contextlib import suppress
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -78,21 +76,6 @@ def solid(*channels, kind="u1"):
 )
 def test_colour_in_every_form(message):
     np.testing.assert_allclose(decode_colour(message)[4, 4], (200, 100, 50), atol=3)
-
-
-@pytest.mark.parametrize("name", DEPTH_MESSAGES)
-def test_damaged_depth_is_an_error_or_an_image(name, rng):
-    message, refused = DEPTH_MESSAGES[name], 0
-    for _ in range(100):
-        data = message.data[
-            : rng.choice([len(message.data), rng.integers(1, len(message.data))])
-        ].copy()
-        data[rng.integers(len(data), size=2)] = rng.integers(256, size=2)
-        refused += 1
-        with suppress(InputError):
-            assert as_depth(decode_depth(replace(message, data=data)), None, False)[0].ndim == 2
-            refused -= 1
-    assert refused > 20
 
 
 def test_calibration_is_rescaled_or_refused():

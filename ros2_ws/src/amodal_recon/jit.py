@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
@@ -72,7 +72,11 @@ def together(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
     if threads == 1:
         return [job() for job in jobs]
     others = [_pool().submit(job) for job in jobs[1:]]
-    return [jobs[0](), *(job.result() for job in others)]
+    try:
+        return [jobs[0](), *(job.result() for job in others)]
+    except BaseException:
+        wait(others)  # or they would go on in what the caller cleans up
+        raise
 
 
 def for_each(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

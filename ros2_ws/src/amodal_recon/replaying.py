@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from amodal_recon.export.preview import write_preview
 from amodal_recon.export.report import Report, count_cells, surface_m2
 from amodal_recon.files import staged
 from amodal_recon.geometry.meshes import Mesh
+from amodal_recon.jit import default_threads, for_each, together
 from amodal_recon.mapping.fusion import nothing_in_range
 from amodal_recon.mapping.grids import check_extent
 from amodal_recon.mapping.storage import FILE_NAME, save_volume
@@ -57,11 +59,15 @@ def map_recording(
                 write_field(mapper.field(completer), folder / "field.safetensors")
         marks.append(time.perf_counter())
         progress("Writing", 0, 1)
-        volume, mesh, grids = mapper.volume, mapper.mesh(), mapper.grids()
-        write_mesh(mesh, folder / "mesh.ply")
-        write_grids(grids, folder)
-        write_preview(volume, mesh, grids, folder / "preview.png")
-        save_volume(volume, folder / FILE_NAME)
+        volume, threads = mapper.volume, settings.threads or default_threads()
+        grids, mesh = together([mapper.grids, mapper.mesh], threads)
+        writers = [
+            partial(write_preview, volume, mesh, grids, folder / "preview.png"),
+            partial(save_volume, volume, folder / FILE_NAME),
+            partial(write_mesh, mesh, folder / "mesh.ply"),
+            partial(write_grids, grids, folder),
+        ]
+        for_each(lambda write: write(), writers, threads)
         write_poses(mapper.trajectory(), folder / "trajectory.txt")
         seconds = np.diff([*marks, time.perf_counter()]).round(3).tolist()
         report = Report(

@@ -9,8 +9,9 @@ import yaml
 from amodal_recon.errors import InputError
 
 MAX_BYTES = 1 << 20
-# Lines that are no YAML before the first name, and OpenCV's own marks.
-_FOREIGN = re.compile(rb"\A(%YAML:.*\n|[^:{\n\0]*\n)+|!!opencv-matrix")
+# OpenCV's own marks; and title lines, but not what may be a setting without its colon.
+_SETTING = rb"[ \t]*[a-z_-]+([ \t]*=|[ \t,;]+\S+\s*\n)"
+_FOREIGN = re.compile(rb"\A(%YAML:.*\n|(?!" + _SETTING + rb")[^:{\n\0]*\n)+|!!opencv-matrix")
 
 
 class _Loader(yaml.SafeLoader):
@@ -28,12 +29,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over a megabyte, so it is not the YAML file wanted.")
-        text = _FOREIGN.sub(lambda found: b"\n" * found[0].count(b"\n"), path.read_bytes())
+        data = path.read_bytes()
+        text = _FOREIGN.sub(lambda found: b"\n" * found[0].count(b"\n"), data)
         values = yaml.load(text.expandtabs(), _Loader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict) and re.search(rb"(?m)^\s*\w", path.read_bytes()):
-        raise InputError(f"{path} should hold `name: value` lines.")
+    if not isinstance(values, dict) and re.search(rb"(?m)^\s*\w", data):
+        raise InputError(f"{path} should hold `name: value` lines, from line 1 on.")
     return values if isinstance(values, dict) else {}

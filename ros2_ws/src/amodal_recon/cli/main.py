@@ -1,7 +1,6 @@
 """The `amodal-recon` executable: its parser, its signals, and how it ends."""
 
 import functools
-import gc
 import inspect
 import os
 import signal
@@ -63,5 +62,8 @@ def main() -> None:
         sys.exit(f"Error: {printable(str(error))}")
     except MemoryError:
         sys.exit("Error: Out of memory: raise --voxel-size, or lower --max-range or --duration.")
-    finally:
-        gc.freeze()  # or Python spends a second on the libraries' objects before it exits
+    except SystemExit as end:
+        if end.code or c.train.__name__ in sys.argv:  # it may have processes to end
+            raise
+        sys.stdout.flush()
+        os._exit(0)  # taking torch apart would take another second

@@ -5,7 +5,9 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 from importlib import import_module
+from pathlib import Path
 
 from amodal_recon.collector import uncollected
 
@@ -21,7 +23,8 @@ def start(makes_a_map: bool) -> None:
         gc.freeze()
     if makes_a_map and _is_first_run():
         nowhere = subprocess.DEVNULL
-        subprocess.Popen([sys.executable, "-m", __name__], -1, None, nowhere, nowhere, nowhere)
+        words = sys.executable, "-m", __name__
+        subprocess.Popen(words, stdin=nowhere, stdout=nowhere, stderr=nowhere)
 
 
 def _is_first_run() -> bool:
@@ -36,14 +39,17 @@ def _compile_the_last_stages() -> None:
     import numpy as np
 
     from amodal_recon.api import Mapper, State, Volume
+    from amodal_recon.export.preview import write_preview
     from amodal_recon.mapping.guesses import Guess, write_guess
     from amodal_recon.mapping.volume import Waypoint
 
     volume, up, region_m = Volume(0.05), np.array([[0.0, 0, 1]]), np.array([[-2.0] * 3, [2.0] * 3])
-    volume.track.append(Waypoint(0, 0, 1, 0, 1, 0))
+    volume.track.append(Waypoint(0.0, 0.0, 1.0, 0.0, 1.0, 0.0))
     write_guess(volume, Guess(State.PREDICTED, region_m, up, up, np.ones(1), 0.5))
     mapper = Mapper(volume=volume)
-    mapper.grids(), mapper.mesh()
+    with tempfile.TemporaryDirectory() as folder:
+        grids, mesh = mapper.grids(), mapper.mesh()
+        write_preview(volume, mesh, grids, Path(folder, "preview.png"))
 
 
 if __name__ == "__main__":

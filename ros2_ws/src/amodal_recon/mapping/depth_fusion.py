@@ -47,9 +47,12 @@ def fuse_depth(
     binned: Future[Array] = Future()
 
     def sample() -> Array:
-        points, pixels = np.empty((depth.size, 3), np.float32), np.empty(depth.size, np.int32)
-        hits, samples = h.bin_points(points[: sample_pixels(view, tiles, points, pixels)])
-        binned.set_result(hits)
+        try:
+            points, pixels = np.empty((depth.size, 3), np.float32), np.empty(depth.size, np.int32)
+            hits, samples = h.bin_points(points[: sample_pixels(view, tiles, points, pixels)])
+            binned.set_result(hits)
+        finally:
+            binned.cancel()  # or, after an error, the other thread would wait for ever
         orient(view, hits, pixels[samples])
         return hits
 
@@ -68,8 +71,5 @@ def fuse_depth(
         mark_remnants(blocks, paged, before)
         return paint(binned.result())
 
-    try:
-        hits, colours = together([sample, carve_and_paint], threads)
-    finally:
-        binned.cancel()  # or, after an error, the other thread would wait for ever
+    hits, colours = together([sample, carve_and_paint], threads)
     return hits, colours

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from amodal_recon.accelerator import side_by_side
 from amodal_recon.geometry.cells import number_cells
-from amodal_recon.jit import Array, default_threads, for_each
+from amodal_recon.jit import Array, default_threads, for_each, kernel
 from amodal_recon.settings import FitSettings
 from amodal_recon.surface.contours import Triangles, zero_set
 from amodal_recon.surface.fitter import Diverged
@@ -73,15 +73,24 @@ def _blended(corner: Corner, fields: Fields, low: Array, shape: Array) -> Array:
     for shift in product((-SIDE, 0, SIDE), repeat=3):
         x, y, z = np.add(corner, shift).tolist()
         if (x, y, z) in fields:
-            cells, values = fields[x, y, z]
-            places = cells + (shift - low)
-            here = np.all((places >= 0) & (places < shape), axis=1)
-            cells, at = cells[here].astype(int), tuple(places[here].T)
-            weights = (0.5 + np.minimum(cells, SIDE - cells) / (2 * OVERLAP - 2)).clip(0, 1).prod(1)
-            sums[0][at] += weights * values[here]
-            sums[1][at] += weights
+            _add_weighted(*fields[x, y, z], (shift - low).astype(np.int64), sums)
     with np.errstate(invalid="ignore"):
         return sums[0] / sums[1]
+
+
+@kernel
+def _add_weighted(cells: Array, values: Array, offset: Array, sums: Array) -> None:
+    """A tile's say fades out across its overlap."""
+    for i in range(len(cells)):
+        weight = 1.0
+        for axis in range(3):
+            inward = min(cells[i, axis], SIDE - cells[i, axis])
+            weight *= min(max(0.5 + inward / (2 * OVERLAP - 2), 0.0), 1.0)
+            weight *= 0 <= cells[i, axis] + offset[axis] < sums.shape[1 + axis]
+        if weight:
+            x, y, z = cells[i, 0] + offset[0], cells[i, 1] + offset[1], cells[i, 2] + offset[2]
+            sums[0, x, y, z] += weight * values[i]
+            sums[1, x, y, z] += weight
 
 
 def _mesh(corner: Corner, fields: Fields, points: Array) -> tuple[Triangles, Array]:
