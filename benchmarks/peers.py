@@ -24,7 +24,7 @@ def tsdf(bag, output):
     kinds = (o3d.core.float32, o3d.core.uint16, o3d.core.uint16)
     grid = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight", "color"), kinds, (1, 1, 3), 0.05, 8)
     for frame in _frames(bag):
-        depth, matrix = image(tensor(frame.depth)), tensor(frame.camera.matrix)
+        depth, matrix = image(tensor(frame.depth.view(np.uint16))), tensor(frame.camera.matrix)
         view = matrix, tensor(np.linalg.inv(frame.pose)), 1 / frame.metres_per_unit, 5.0, 4.0
         blocks = grid.compute_unique_block_coordinates(depth, *view)
         grid.integrate(blocks, depth, image(tensor(frame.colour.rgb)), matrix, *view)

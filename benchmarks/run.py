@@ -1,6 +1,8 @@
 """Prints the figures of docs/benchmarks.md: run.py SHARED [PART ...]."""
 
 import importlib
+import json
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -51,6 +53,11 @@ def _size(name: str, data: Path) -> dict:
         return getattr(_sharing("sizes"), name)(Path(folder), data)
 
 
+def _fuzz() -> dict:
+    script = Path(__file__).resolve().parents[1] / "tests/fuzzing.py"
+    return json.loads(subprocess.check_output([sys.executable, script, "5000", "3"]))
+
+
 def rounded(value):
     if isinstance(value, dict):
         return {key: rounded(item) for key, item in value.items()}
@@ -64,6 +71,8 @@ def main(shared: Path, wanted: list[str]) -> None:
         "one-thread": lambda: speeds(data, 1),
         "processes": lambda: processes.measure(data),
         **{f"size-{name}": partial(_size, name, data) for name in SIZES},
+        "manual": lambda: _sharing("manual").measure(data),
+        "fuzz": _fuzz,
         "corridor": lambda: corridor.measure(data),
         "road": lambda: quality.kitti_road(data),
         "surface": quality.surface_error_mm,

@@ -19,7 +19,9 @@ OUTPUTS = (
     "risk",
     "mesh",
     "local_map",
+    "local_view",
     "local_tile",
+    "keyframes",
     "guesses",
 )
 ARGUMENTS = {

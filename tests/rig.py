@@ -49,10 +49,12 @@ def qos(depth=10, reliable=True, latched=False):
 
 
 class Process:
-    def __init__(self, words, log):
+    def __init__(self, words, log, **options):
         self._log = log
         with log.open("w") as file:
-            self.popen = subprocess.Popen(list(map(str, words)), stdout=file, stderr=file)
+            self.popen = subprocess.Popen(
+                list(map(str, words)), stdout=file, stderr=file, **options
+            )
 
     @property
     def log(self):

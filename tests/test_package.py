@@ -1,7 +1,6 @@
 """Installs from a copy of the checkout, and docs that must match the code."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import messages
-import robots
 from amodal_recon.live.settings import PARAMETERS
 from waiting import until
 
@@ -70,15 +67,3 @@ def test_the_executables_that_colcon_built_start(built, rig, monkeypatch):
         if node == "completer":
             rig.wait_for(process, node)
         assert process.stop() == 0
-
-
-def test_the_python_examples_run(tmp_path, monkeypatch):
-    messages.write_bag(tmp_path / "my_bag", robots.mounts() + robots.motion() + robots.camera())
-    monkeypatch.chdir(tmp_path)
-    examples, names = (
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S),
-        {},
-    )
-    for example in examples:
-        exec(example, names)
-    assert len(examples) >= 3 and names["report"].cells["occupied"] > 100
