@@ -27,7 +27,7 @@ setup(
         "kiss-icp>=1.2.3; python_version < '3.14'",  # it has no later build
         "laspy[lazrs]>=2.5",
         "mcap>=1.2",
-        "numba>=0.59",
+        "numba>=0.68",  # some before it claim to work with a numpy that they do not
         "numpy>=1.26",
         "opencv-python-headless>=4.8",
         "pi-heif>=0.15",
