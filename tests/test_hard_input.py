@@ -114,6 +114,7 @@ def test_settings_as_people_type_them(tmp_path, text):
     [
         ("max_range: 3\nMax_Range: 4\n", "max_range is given twice.*line 2"),
         ("max_range 3\n", "line 1"),
+        ("\n", "is empty"),
         ("max_range = 3\nvoxel_size: 0.1\n", "not valid YAML"),
         ("max_range: 1,000\n", "cannot be '1,000'"),
     ],

@@ -41,6 +41,7 @@ def test_text_as_people_save_it(head, row, tmp_path):
         ("a.csv", "1,05,2,5,3,25\n", "commas both"),
         ("a.csv", "x,y,z\nn/a,1.5,2.5\n1,2,3\n", "line 2"),
         ("a.csv", 'x,y,z\n"1,000.5",2,3\n', "line 2"),
+        ("a.csv", "x,y,z\n#DIV/0!,1.5,2.5\n1,2,3\n", "line 2"),
         ("a.laz", "LASF", "not a LAS"),
         ("a.e57", "", "should end in"),
     ],

@@ -29,7 +29,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over a megabyte, so it is not the YAML file wanted.")
-        data = path.read_bytes()
+        if not (data := path.read_bytes().replace(b"\xc2\xa0", b" ")).strip():
+            raise InputError(f"{path} is empty.")
         text = _FOREIGN.sub(lambda found: b"\n" * found[0].count(b"\n"), data)
         values = yaml.load(text.expandtabs(), _Loader)
     except OSError as error:

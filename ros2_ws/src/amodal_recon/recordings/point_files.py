@@ -15,6 +15,7 @@ from amodal_recon.sensors.clouds import check_count
 TEXT, LAS = (".xyz", ".csv", ".tsv", ".txt", ".pts", ".asc"), (".las", ".laz")
 CHUNK = 500_000  # rows
 _AXES = ("x|east(ing)?", "y|north(ing)?", "z|height|elev(ation)?|alt(itude)?")
+_COMMENT = re.compile(r"[/%]|#(?!(N/A|[A-Z/0]+[!?])[,;|\t])")  # not a spreadsheet's error cell
 _BLANK = " \t\r\n,;|\"'\xa0"
 
 
@@ -56,7 +57,7 @@ def _is_number(cell: str) -> bool:
 def _is_data(line: str) -> bool:
     """Also a row with one spoilt cell, so that it is reported and not taken for a title."""
     numbers = list(filter(_is_number, cells_of(line)))
-    return line[0] not in "#/%" and (len(numbers) > 2 or sum("." in n for n in numbers) > 1)
+    return not _COMMENT.match(line) and (len(numbers) > 2 or sum("." in n for n in numbers) > 1)
 
 
 def _read_text(path: Path) -> Array:
@@ -69,7 +70,9 @@ def _read_text(path: Path) -> Array:
         else:
             raise InputError(f"{path} has no rows with x, y and z.")
         width, named = len(cells_of(first[1].strip(_BLANK))), _named_columns(header)
-        rows = (row for row in chain([first], lines) if row[1][0] not in "#/%" and row[1] != header)
+        rows = (
+            row for row in chain([first], lines) if not _COMMENT.match(row[1]) and row[1] != header
+        )
         parts: list[Array] = []
         while chunk := list(islice(rows, CHUNK)):
             check_count(len(parts) * CHUNK + len(chunk))
