@@ -77,7 +77,7 @@ def test_volfill_trains_with_image_tokens(tmp_path, rooms, with_moge):
     write_moge(tmp_path)
     weights = train("volfill", tmp_path, 1, rooms=rooms, weights=tmp_path)
     after = load_completer(Settings(completer="volfill", weights=weights)).model.conditioner_proj
-    assert not after[1].weight.half().equal(before.half())
+    assert not after[1].weight.half().cpu().equal(before.half())
 
 
 @pytest.mark.parametrize(

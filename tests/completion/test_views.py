@@ -6,6 +6,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+import torch
 import yaml
 from scipy.spatial import cKDTree
 
@@ -85,7 +86,8 @@ def test_colour_alone_goes_through_moge_and_says_how_long_it_takes(still, releas
     run = subprocess.run(
         [sys.executable, "-m", "amodal_recon.cli", *words], capture_output=True, text=True
     )
-    assert run.returncode == 0 and "minutes for each view" in run.stderr, run.stderr
+    assert run.returncode == 0, run.stderr
+    assert ("minutes for each view" in run.stderr) != torch.cuda.is_available()
     volume = load_volume(still / "out")
     ahead_m = guessed(volume, State.FITTED)[:, 0]
     assert len(ahead_m) > 2000 and not len(guessed(volume, State.OBSERVED))

@@ -91,6 +91,8 @@ def _with_gsplat(
 ) -> Tensor:
     from gsplat import rasterization
 
+    if not len(harmonics):  # gsplat divides by their number
+        return view.new_zeros(5, *camera.shape)
     matrix = view.new_tensor(camera.matrix)
     matrix[:2, 2] += 0.5  # its first pixel's centre
     image, alpha, _ = rasterization(
