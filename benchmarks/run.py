@@ -86,10 +86,7 @@ def main(shared: Path, wanted: list[str]) -> None:
         "lethal": lambda: lethal.measure(data),
         "navigation": navigation.measure,
         "completion-speed": lambda: {
-            **{
-                f"compact, {n} threads": speed.completion(data / "rgbd_redkitchen", n)
-                for n in (1, 2)
-            },
+            "compact": speed.completion(data / "rgbd_redkitchen"),
             "volfill-small, s": completers.view_seconds(data),
             "visible field": released.visible(data),
         },

@@ -96,9 +96,9 @@ def lidar(path: Path, threads: int) -> dict:
     return versus(*race(ours, peer, rounds=3), len(frames))
 
 
-def completion(path: Path, threads: int) -> dict:
+def completion(path: Path) -> dict:
     """From reading the window out of the map to writing its surfaces back."""
-    mapper = fused(read(path), threads=threads)
+    mapper = fused(read(path))
     completer, volume = load_completer(mapper.settings), mapper.volume
     times = race(
         *(

@@ -9,7 +9,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 PARAMETERS = {
     "completer": ("compact", "compact, volfill or volfill-small."),
     "weights": ("", "Weights to use in place of the shipped ones."),
-    "threads": ("4", "CPU threads."),
+    "threads": ("4", "CPU threads, for VolFill."),
 }
 
 

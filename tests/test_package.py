@@ -12,7 +12,7 @@ from amodal_recon.live.settings import PARAMETERS
 from waiting import until
 
 ROOT = Path(__file__).resolve().parents[1]
-WHERE = "from amodal_recon.completion.weights import *; print(shipped_weights('volfill-small'))"
+WHERE = "from amodal_recon.completion.shipped import *; print(shipped_weights('volfill-small'))"
 
 
 def copy_source(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -118,6 +119,11 @@ def test_help_loads_nothing_heavy():
     result = run("replay", "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in loaded and not loaded & {"numpy", "numba", "torch", "cv2"}
+
+
+def test_a_camera_is_mapped_and_completed_without_torch(bag, tmp_path):
+    result = run("replay", bag, "-o", tmp_path, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    assert "m2 predicted" in result.stdout and not re.search(r"\| +torch\n", result.stderr)
 
 
 def test_fit_writes_a_mesh_and_never_over_its_cloud(tmp_path):

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
 from scipy.spatial import cKDTree
 
 from amodal_recon.api import InputError, Settings, State, Volume, load_completer
+from amodal_recon.completion.compact.inference import Inference, read_state
+from amodal_recon.completion.compact.network import load_weights
 from amodal_recon.completion.fields import Completion, Lattice
-from amodal_recon.completion.weights import shipped_weights
+from amodal_recon.completion.shipped import shipped_weights
 from amodal_recon.completion.window import read_window
 from amodal_recon.export.report import surface_m2
 from amodal_recon.files import read_arrays, write_arrays
@@ -107,7 +110,7 @@ def test_weights_are_small_and_bad_ones_are_named(tmp_path, name):
     for weights, words in (
         ("cut", "cut short"),
         ("missing", "no readable"),
-        ("odd", r"needs \[2\] as calibration and finds \[3\]"),
+        ("odd", "do not fit the network"),
         (other, f"not a {kind}"),
     ):
         with pytest.raises(InputError, match=words):
@@ -154,3 +157,13 @@ def test_a_wall_that_was_not_seen_is_costly_but_never_lethal():
         grids.at("risk", beside) > 70
     )
     assert np.all(grids.at("completed_map", [(3.02, 0), (3.02, 0.5)]) == 100)
+
+
+def test_the_forward_pass_on_the_cpu_is_the_trained_networks(rng):
+    path = shipped_weights("compact")
+    occupied = (rng.random((64, 64, 32)) < 0.03).astype(np.uint8)
+    free = rng.integers(3, size=occupied.shape, dtype=np.uint8) * (1 - occupied)
+    with torch.no_grad():
+        wanted = load_weights(path)(torch.tensor(occupied)[None], torch.tensor(free)[None])
+    for ours, theirs in zip(Inference(read_state(path))(occupied, free), wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs[0], atol=1e-3)

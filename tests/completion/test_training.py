@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 
 from amodal_recon.api import InputError, Settings, load_completer, train
 from amodal_recon.completion.calibration import platt_scaling
+from amodal_recon.completion.shipped import shipped_weights
 from amodal_recon.completion.training import simulated
-from amodal_recon.completion.weights import shipped_weights
 from amodal_recon.files import read_arrays
 from checkpoints import write_moge, write_volfill
 from worlds import room

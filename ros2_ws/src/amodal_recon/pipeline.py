@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from amodal_recon.collector import uncollected
+from amodal_recon.completion.compact.completer import load_compact
 from amodal_recon.completion.cores import window_centres
 from amodal_recon.completion.fields import Completion, UnusableView
 from amodal_recon.completion.prediction import Completer, predict
@@ -17,7 +17,7 @@ from amodal_recon.completion.window import read_window
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
 from amodal_recon.geometry.meshes import Mesh
-from amodal_recon.jit import Array, default_threads
+from amodal_recon.jit import Array, default_threads, for_each
 from amodal_recon.mapping.fusion import fuse, suitable_voxel_m
 from amodal_recon.mapping.grids import Grids, make_grids
 from amodal_recon.mapping.guesses import Guess, forget_guesses, write_guess
@@ -34,17 +34,14 @@ from amodal_recon.surface.map_gaps import keys_by_distance, read_gaps
 def load_completer(settings: Settings) -> Completer | None:
     if settings.completer == "none":
         return None
-    with uncollected():
-        import torch
+    if settings.completer == "compact":
+        return load_compact(settings.weights)
+    import torch
+
+    from amodal_recon.completion.volfill.completer import load_volfill
 
     torch.set_num_threads(settings.threads or default_threads())
-    if settings.completes_views:
-        from amodal_recon.completion.volfill.completer import load_volfill
-
-        return load_volfill(settings)
-    from amodal_recon.completion.compact.completer import load_compact
-
-    return load_compact(settings.weights)
+    return load_volfill(settings)
 
 
 class Mapper:
@@ -141,8 +138,6 @@ class Mapper:
 
     def complete(self, completer: Completer, progress: Progress = no_progress) -> None:
         """Predict hidden surfaces over the whole map, in place of earlier predictions."""
-        from amodal_recon.accelerator import side_by_side
-
         forget_guesses(self.volume, State.PREDICTED)
         jobs, faults, threads = self._windows(), [], self.settings.threads or default_threads()
 
@@ -157,7 +152,7 @@ class Mapper:
         for done in range(0, len(jobs), step):
             progress("Completing", done, len(jobs))
             part = jobs[done : done + step]
-            answers = map(guess_at, part) if self._views else side_by_side(guess_at, part, threads)
+            answers = for_each(guess_at, part, min(threads, len(part)))
             for guess in chain.from_iterable(answers):
                 write_guess(self.volume, guess)
         if faults and len(faults) == len(jobs):

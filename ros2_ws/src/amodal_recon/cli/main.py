@@ -66,4 +66,4 @@ def main() -> None:
         if end.code or c.train.__name__ in sys.argv:  # it may have processes to end
             raise
         sys.stdout.flush()
-        os._exit(0)  # taking torch apart would take another second
+        os._exit(0)  # taking the libraries apart takes up to a second

@@ -9,8 +9,6 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from amodal_recon.collector import uncollected
-
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's
 
 
@@ -18,9 +16,10 @@ def start(makes_a_map: bool) -> None:
     if sys.platform == "linux":  # or each image's memory is given back, and paged in anew
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 64 << 20), mallopt(M_MMAP_THRESHOLD, 8 << 20)
-    with uncollected():
-        import_module("amodal_recon.api")
-        gc.freeze()
+    gc.disable()  # or it walks the libraries again and again as they load
+    import_module("amodal_recon.api")
+    gc.freeze()
+    gc.enable()
     if makes_a_map and _is_first_run():
         nowhere = subprocess.DEVNULL
         words = sys.executable, "-m", __name__

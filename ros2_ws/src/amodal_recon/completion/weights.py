@@ -1,6 +1,5 @@
-"""Finding, checking and storing the weights of a completer."""
+"""Checking and storing the weights of a torch network."""
 
-import sys
 from pathlib import Path
 
 import torch
@@ -8,19 +7,6 @@ from torch import Tensor, nn
 
 from amodal_recon.errors import InputError
 from amodal_recon.jit import Array
-
-
-def shipped_weights(completer: str) -> Path:
-    """In the checkout, or under `share/` of the prefix that pip or colcon installed into."""
-    package, name = Path(__file__).resolve().parents[1], f"{completer}.safetensors"
-    prefixes = [*package.parents, Path(sys.prefix)]
-    folders = [prefix / "share" / package.name / "models" for prefix in prefixes]
-    if package.parent.parent.name == "ros2_ws":
-        folders.insert(0, package.parents[2] / "models")
-    for folder in folders:
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(f"This install lacks models/{name}: reinstall, or use --completer none.")
 
 
 def uncalibrated() -> Tensor:

@@ -80,7 +80,7 @@ class MapperSettings(Settings):
 
 
 class CompleterSettings(Settings):
-    threads: int = Field(default=1, ge=1, le=64, description="CPU threads.")
+    threads: int = Field(default=1, ge=1, le=64, description="CPU threads, for VolFill.")
 
 
 class FitterSettings(Checked):

@@ -1,47 +1,54 @@
 """Runs the compact network on a window."""
 
-import copy
 from pathlib import Path
-from typing import cast
 
-import torch
-from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
+import numpy as np
 
-from amodal_recon.accelerator import best_device
-from amodal_recon.completion.compact.network import CompactNetwork, load_weights
+from amodal_recon.completion.compact.inference import Inference, read_state
 from amodal_recon.completion.fields import Completion
+from amodal_recon.completion.shipped import shipped_weights
 from amodal_recon.completion.views import View
-from amodal_recon.completion.weights import calibrated, shipped_weights
-from amodal_recon.completion.window import TRUNCATION_M, Window
+from amodal_recon.completion.window import LEVELS, SIDE, TRUNCATION_M, Window
+from amodal_recon.errors import InputError
+from amodal_recon.jit import Array
 
 
-def _mirrored(cells: Tensor) -> Tensor:
-    return cells.transpose(0, 1).flip(0, 1)
+def _mirrored(cells: Array) -> Array:
+    return cells.swapaxes(0, 1)[::-1, ::-1]
+
+
+def _sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 class CompactCompleter:
-    def __init__(self, network: CompactNetwork) -> None:
-        self._device, self._network = best_device(), copy.deepcopy(network).eval()
-        for layer in list(self._network.modules()):
-            if isinstance(layer, nn.Sequential) and isinstance(layer[1], nn.BatchNorm2d):
-                layer[0] = fuse_conv_bn_eval(cast(nn.Conv2d, layer[0]), layer[1])
-                layer[1] = nn.Identity()
-        self._network.to(self._device)
+    def __init__(self, state: dict[str, Array]) -> None:
+        self._network = Inference(state)
+        self._slope, self._offset = map(float, state.get("calibration", (1, 0)))
 
-    @torch.inference_mode()
     def complete(self, window: Window, view: View | None = None) -> Completion:
         """Geometry alone is used, so cameras and lidars are served alike."""
-        cells = (torch.from_numpy(a).to(self._device) for a in (window.occupied, window.free))
+        cells = window.occupied, window.free
         # Its errors on a window and on the mirror image differ, and partly cancel.
-        answers = self._network(*(torch.stack([each, _mirrored(each)]) for each in cells))
+        answers = zip(self._network(*cells), self._network(*map(_mirrored, cells)), strict=True)
         surface, distance = ((plain + _mirrored(other)) / 2 for plain, other in answers)
-        probability = calibrated(surface, self._network.calibration).contiguous()
-        distance_m = TRUNCATION_M * distance.sigmoid()
+        probability = _sigmoid(self._slope * surface + self._offset)
         return Completion(
-            window.lattice, TRUNCATION_M, distance_m.cpu().numpy(), probability.cpu().numpy()
+            window.lattice, TRUNCATION_M, TRUNCATION_M * _sigmoid(distance), probability
         )
 
 
 def load_compact(weights: Path | None) -> CompactCompleter:
-    return CompactCompleter(load_weights(weights or shipped_weights("compact")))
+    path, blank = weights or shipped_weights("compact"), np.zeros((SIDE, SIDE, LEVELS), np.uint8)
+    state = read_state(path)
+    if not all(np.isfinite(array).all() for array in state.values()):
+        raise InputError(f"The weights in {path} are not finite: fetch or train them again.")
+    try:
+        completer, window = CompactCompleter(state), Window(np.zeros(3), 0, blank, blank)
+        if completer.complete(window).probability.shape == blank.shape:
+            return completer
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise InputError(
+        f"The weights in {path} do not fit the network: give weights that were made for compact."
+    )

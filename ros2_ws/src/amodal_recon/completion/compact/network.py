@@ -1,4 +1,7 @@
-"""A U-Net over the floor plan, with height as channels: 3D context at the price of 2D."""
+"""A U-Net over the floor plan, with height as channels: 3D context at the price of 2D.
+
+This is for training. `inference.py` runs it, and a test holds the two together.
+"""
 
 import itertools
 from pathlib import Path
@@ -8,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from amodal_recon.completion.compact.inference import FORMAT, VERSION, fading, read_state
 from amodal_recon.completion.weights import adopt, halved, uncalibrated
 from amodal_recon.completion.window import LEVELS, SIDE
-from amodal_recon.files import read_arrays, write_arrays
+from amodal_recon.files import write_arrays
 
-FORMAT, VERSION = "compact weights", 2
 WIDTHS = (56, 96, 144, 192)
 CARRIED = 16  # features along each axis
 
@@ -43,10 +46,7 @@ class _Lines(nn.Module):
         self.pick, self.merge = nn.Linear(width, 2 * CARRIED), nn.Linear(4 * CARRIED, width)
         for parameter in self.merge.parameters():
             nn.init.zeros_(parameter)
-        ahead = (torch.arange(side)[:, None] - torch.arange(side)) / side
-        fading = torch.exp(-4 * ahead.abs()) * (ahead > 0) * 8 / side
-        both_ways = torch.stack([fading, fading.T], dim=1).reshape(2 * side, side)
-        self.register_buffer("fading", both_ways, persistent=False)
+        self.register_buffer("fading", torch.from_numpy(fading(side)), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         cells = features.permute(0, 2, 3, 1)
@@ -96,9 +96,9 @@ def save_weights(network: CompactNetwork, path: Path, facts: dict[str, Any]) -> 
 
 
 def load_weights(path: Path) -> CompactNetwork:
-    network, (arrays, facts) = CompactNetwork(), read_arrays(path, FORMAT, VERSION)
-    state = {name: torch.tensor(array) for name, array in arrays.items()}
-    if facts["version"] == 1:  # it lacks these, which change nothing until they are trained
+    network = CompactNetwork()
+    state = {name: torch.tensor(array) for name, array in read_state(path).items()}
+    if "calibration" not in state:  # version 1 lacks these, which change nothing until trained
         new = network.state_dict().items()
         state |= {name: value for name, value in new if "lines" in name or name == "calibration"}
     adopt(network, state, path)

@@ -14,7 +14,7 @@ from amodal_recon.completion.compact.completer import CompactCompleter
 from amodal_recon.completion.compact.network import CompactNetwork, load_weights, save_weights
 from amodal_recon.completion.examples import examples
 from amodal_recon.completion.training import Job, Seed, Stage, Worker, fit, replayed, simulated
-from amodal_recon.completion.weights import uncalibrated
+from amodal_recon.completion.weights import halved, uncalibrated
 from amodal_recon.completion.window import LEVELS, SIDE, TRUNCATION_M
 from amodal_recon.jit import Array
 from amodal_recon.simulation.outings import Places
@@ -73,7 +73,8 @@ def train(job: Job, worker: Worker) -> Path:
     stage = Stage("compact", network, partial(_losses, network, job, worker), RATE, steps)
     facts = fit(stage, job, worker, partial(save_weights, network, weights))
     if worker.rank == 0:
-        rows = outcomes(CompactCompleter(network), job.places, min(steps // 10, CALIBRATION_VIEWS))
+        completer = CompactCompleter(halved(network))
+        rows = outcomes(completer, job.places, min(steps // 10, CALIBRATION_VIEWS))
         network.calibration[:] = platt_scaling(rows)
         save_weights(network, weights, facts)
     return weights

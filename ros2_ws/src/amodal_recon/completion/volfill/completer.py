@@ -11,12 +11,13 @@ from torch import Tensor
 
 from amodal_recon.accelerator import best_device
 from amodal_recon.completion.fields import Completion, UnusableView
+from amodal_recon.completion.shipped import shipped_weights
 from amodal_recon.completion.views import View, depth_patches, furthest_m
 from amodal_recon.completion.volfill.config import TRUNCATION
 from amodal_recon.completion.volfill.model import VolFill, load_weights
 from amodal_recon.completion.volfill.released import load_released
 from amodal_recon.completion.volfill.visible import cube_of
-from amodal_recon.completion.weights import calibrated, shipped_weights
+from amodal_recon.completion.weights import calibrated
 from amodal_recon.completion.window import Window
 from amodal_recon.errors import InputError
 from amodal_recon.geometry import poses
