@@ -5,6 +5,8 @@ import copy
 import gc
 import io
 import itertools
+import json
+import re
 import tempfile
 import threading
 import time
@@ -128,6 +130,26 @@ def load(data):
 
 def sizes():
     return {name: drive(name, 2) for name in ("small lidar", "16 beams", "large lidar")}
+
+
+def scenes():
+    """Seconds from `build_scene` to its end, by keyframes of the simulated robot."""
+    from std_msgs.msg import String
+
+    found = {}
+    for count in (3, 12, 40):
+        with _suite() as rig:
+            rig.start("scene_builder", scene_path=str(rig.folder / "scene"), keyframes=count)
+            robot = rig.start("simulated_robot", speed=0.7)
+            heard = rig.listen(String, "/amodal/scene_progress")
+            until(lambda rig=rig, n=count: rig.value("keyframes", "scene_builder") == n, 120)
+            robot.stop()
+            start_s = time.monotonic()
+            assert rig.call("build_scene").success
+            until(lambda heard=heard: re.search('"(done|failed)",', heard[-1].data), 900)
+            assert json.loads(heard[-1].data)["state"] == "done"
+            found[count] = time.monotonic() - start_s
+    return found
 
 
 def tiles(sensor, rooms=6):

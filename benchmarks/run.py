@@ -111,6 +111,7 @@ def main(shared: Path, wanted: list[str]) -> None:
         "live-equality": lambda: _live().equality(data),
         "live-load": lambda: _live().load(data),
         "live-sizes": lambda: _live().sizes(),
+        "live-scenes": lambda: _live().scenes(),
         "live-link": lambda: {
             f"{s} s": _sharing("linking").measure(silent=s, unplugged=s) for s in (8, 45)
         },

@@ -72,7 +72,7 @@ def camera(folder: Path, _data: Path) -> dict:
 
 def lidar(folder: Path, _data: Path) -> dict:
     """By seconds of 16 beams at 10 Hz."""
-    return _warmed(lambda s: _replayed(folder, "16 beams", "octree", s), (0.3, 5, 50))
+    return _warmed(lambda s: _replayed(folder, "16 beams", "octree", s), (0.3, 3, 30))
 
 
 def view(folder: Path, _data: Path) -> dict:

@@ -85,5 +85,5 @@ def test_given_meshes_furnish_rooms(data, tmp_path):
     sizes = [[len(make_flat(i, meshes=m).shape.triangles) for i in range(3)] for m in ((), meshes)]
     assert sum(sizes[1]) > sum(sizes[0])
     (tmp_path / "bad.ply").write_text("no")
-    with pytest.raises(InputError, match=r"bad\.ply is not a PLY"):
+    with pytest.raises(InputError, match=r"bad\.ply is .*not a PLY"):
         read_meshes(tmp_path)

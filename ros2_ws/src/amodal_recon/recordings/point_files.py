@@ -56,7 +56,7 @@ def _is_number(cell: str) -> bool:
 
 def _is_data(line: str) -> bool:
     """Also a row with one spoilt cell, so that it is reported and not taken for a title."""
-    numbers = list(filter(_is_number, cells_of(line)))
+    numbers = list(filter(_is_number, cells_of(line.lstrip("#"))))
     return not _COMMENT.match(line) and (len(numbers) > 2 or sum("." in n for n in numbers) > 1)
 
 
