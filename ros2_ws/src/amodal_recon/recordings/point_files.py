@@ -109,7 +109,7 @@ def _parse(path: Path, rows: list[tuple[int, str]], columns: list[int]) -> Array
     separator = next((mark for mark in ";|\t" if mark in sample), None)
     if not separator and not re.search(r"\d +[-+]?\d", sample) and "," in sample:
         separator = ","
-    text = "".join(line for _, line in rows).replace("\xa0", " ")
+    text = "".join(line.lstrip("#") for _, line in rows).replace("\xa0", " ")
     text = text if separator == "," else text.replace(",", ".")
     lines = text.removesuffix("\n").split("\n")
 
