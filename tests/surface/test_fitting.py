@@ -187,3 +187,9 @@ def test_a_fit_keeps_its_best_state_and_reports_if_it_has_none(monkeypatch, faul
     np.testing.assert_allclose(nodes.values, nodes.cells[:, 2] - 0.3, atol=1e-5)
     with pytest.raises(Diverged):
         spoil_after(0)
+
+
+def test_a_small_noisy_patch_of_ground_is_not_closed_like_an_object(rng):
+    x, y = rng.uniform(0, 3, (2, 2000))
+    points = np.c_[x, y, np.sin(x / 3) * np.cos(y / 2) + rng.normal(0, 0.005, len(x))]
+    assert fit(points).kind == "scene"

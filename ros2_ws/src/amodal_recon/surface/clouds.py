@@ -9,6 +9,7 @@ from amodal_recon.geometry.cells import number_cells
 from amodal_recon.jit import Array
 from amodal_recon.surface.neighbourhoods import (
     PROBES,
+    is_one_layer,
     some_of,
     spacing_and_extents,
     tree_of,
@@ -75,7 +76,7 @@ def looks_like_an_object(points: Array) -> bool:
         return False  # small things far apart
     thickness = spacing_and_extents(points)[1][:, 0]
     is_dense = len(points) > 4000 and np.quantile(thickness, 0.7) < 0.15
-    return not (is_dense or np.quantile(thickness, 0.9) < 0.04)
+    return not (is_dense or np.quantile(thickness, 0.9) < 0.04 or is_one_layer(points))
 
 
 def lies_on_lines(points: Array) -> bool:

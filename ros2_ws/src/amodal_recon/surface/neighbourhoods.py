@@ -63,6 +63,14 @@ def spacing_and_extents(points: Array) -> tuple[float, Array]:
     return spacing, extents[:, :2] / extents[:, 2:]
 
 
+def is_one_layer(points: Array) -> bool:
+    """Whether, seen across their thinnest side, hardly any points lie behind others."""
+    flat = points @ np.linalg.eigh(_scatter(points[None])[0])[1][:, 1:]
+    near = tree_of(flat).query(some_of(flat, PROBES), NEIGHBOURS)[1]
+    extents = np.abs(np.linalg.eigvalsh(_scatter(points[near])))
+    return bool(np.quantile(extents[:, 0] / (extents[:, 1] + 1e-300), 0.98) < 0.3**2)
+
+
 def estimate_normals(points: Array, hints: Array | None, threads: int) -> tuple[Array, Array]:
     """Unit normals, and each point's neighbours. `hints` settle signs, and the normals of lines."""
     tree, normals = tree_of(points), np.empty_like(points)
