@@ -73,18 +73,18 @@ def _blended(corner: Corner, fields: Fields, low: Array, shape: Array) -> Array:
     for shift in product((-SIDE, 0, SIDE), repeat=3):
         x, y, z = np.add(corner, shift).tolist()
         if (x, y, z) in fields:
-            _add_weighted(*fields[x, y, z], (shift - low).astype(np.int64), sums)
+            _add_weighted(*fields[x, y, z], SIDE, (shift - low).astype(np.int64), sums)
     with np.errstate(invalid="ignore"):
         return sums[0] / sums[1]
 
 
 @kernel
-def _add_weighted(cells: Array, values: Array, offset: Array, sums: Array) -> None:
+def _add_weighted(cells: Array, values: Array, side: int, offset: Array, sums: Array) -> None:
     """A tile's say fades out across its overlap."""
     for i in range(len(cells)):
         weight = 1.0
         for axis in range(3):
-            inward = min(cells[i, axis], SIDE - cells[i, axis])
+            inward = min(cells[i, axis], side - cells[i, axis])
             weight *= min(max(0.5 + inward / (2 * OVERLAP - 2), 0.0), 1.0)
             weight *= 0 <= cells[i, axis] + offset[axis] < sums.shape[1 + axis]
         if weight:
