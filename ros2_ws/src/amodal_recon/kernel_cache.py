@@ -67,11 +67,13 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
     _impl_class = _Entries
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, types: Any, context: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            found = super().load_overload(types, context)
         except Exception:  # unreadable, or cut short by a loss of power
             return None
+        # Two processes that compile it for different types at once may number their files alike.
+        return found if found and found.signature.args == types else None
 
     def save_overload(self, *arguments: Any) -> None:
         try:

@@ -22,7 +22,7 @@ def start(makes_a_map: bool) -> None:
     gc.enable()
     if makes_a_map and _is_first_run():
         nowhere = subprocess.DEVNULL
-        words = sys.executable, "-m", __name__
+        words = sys.executable, __file__  # with -m, it would import from the user's folder
         subprocess.Popen(words, stdin=nowhere, stdout=nowhere, stderr=nowhere)
 
 
