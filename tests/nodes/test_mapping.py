@@ -37,11 +37,15 @@ def test_live_equals_replay(rig, data, name):
     with open_recording(data / name, Settings()) as recording:
         for frame in recording.frames():
             mapper.add(frame)
-    rig.start("mapper")
-    view = rig.watch("map")
     messages = feeds.from_bag(data / name) if is_bag else feeds.from_folder(data / name, 30)
-    rig.play(messages, speed=4 if is_bag else 0.7)
-    until(lambda: view.agreement(mapper.grids()) >= 0.99, 5)
+    for slower in (1, 2, 3):  # on a busy computer it drops frames, and then the maps do differ
+        node, view = rig.start("mapper"), rig.watch("map")
+        rig.play(messages, speed=(4 if is_bag else 0.7) / slower)
+        time.sleep(1.2)
+        if "messages are dropped" not in node.log:
+            break
+        node.stop()
+    until(lambda: view.agreement(mapper.grids()) >= 0.99, 10)
 
 
 def test_volfill_small_completes_the_views_that_the_mapper_sends(rig):

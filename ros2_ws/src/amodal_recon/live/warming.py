@@ -30,7 +30,7 @@ def warm_mapper() -> None:
         DepthFrame(
             stamp_s=0, pose=pose, depth=depth, metres_per_unit=0.001, camera=camera, colour=colour
         ),
-        ScanFrame(stamp_s=0, pose=pose, points=camera.rays().reshape(-1, 3)),
+        ScanFrame(stamp_s=0, pose=pose, base=np.eye(4), points=camera.rays().reshape(-1, 3)),
         Jump(0, np.eye(4), np.zeros(3), new_frame=False),
     ):
         live.add(frame, "map")
