@@ -13,6 +13,7 @@ from plyfile import PlyData
 import messages as m
 import robots as r
 from amodal_recon.api import InputError, Settings, load_volume, replay
+from amodal_recon.cli import start
 from worlds import patch
 
 COMMAND = [sys.executable, "-m", "amodal_recon.cli"]
@@ -145,7 +146,7 @@ def test_replay_fits_a_lidars_gaps_unless_told_not_to(tmp_path):
 
 
 def test_the_helper_of_a_first_run_runs():
-    subprocess.run([sys.executable, "-m", "amodal_recon.cli.start"], check=True)
+    subprocess.run([sys.executable, start.__file__], check=True)
 
 
 def test_kernels_run_with_a_cache_that_is_damaged_or_cannot_be_written(tmp_path):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 
 from amodal_recon.completion.compact.inference import Inference, read_state
 from amodal_recon.completion.fields import Completion
@@ -17,10 +18,6 @@ def _mirrored(cells: Array) -> Array:
     return cells.swapaxes(0, 1)[::-1, ::-1]
 
 
-def _sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
-
-
 class CompactCompleter:
     def __init__(self, state: dict[str, Array]) -> None:
         self._network = Inference(state)
@@ -32,10 +29,8 @@ class CompactCompleter:
         # Its errors on a window and on the mirror image differ, and partly cancel.
         answers = zip(self._network(*cells), self._network(*map(_mirrored, cells)), strict=True)
         surface, distance = ((plain + _mirrored(other)) / 2 for plain, other in answers)
-        probability = _sigmoid(self._slope * surface + self._offset)
-        return Completion(
-            window.lattice, TRUNCATION_M, TRUNCATION_M * _sigmoid(distance), probability
-        )
+        probability = expit(self._slope * surface + self._offset)
+        return Completion(window.lattice, TRUNCATION_M, TRUNCATION_M * expit(distance), probability)
 
 
 def load_compact(weights: Path | None) -> CompactCompleter:
